@@ -1,0 +1,1 @@
+//! What a filter means, independent of the device that runs it.
