@@ -1,1 +1,30 @@
 //! What a filter means, independent of the device that runs it.
+//!
+//! Data flows one way: a [`Filter`] and two [`Layout`]s give a [`Problem`], the [`planner`] turns that
+//! into a [`Recipe`], and a back end turns the recipe into something that runs.
+
+mod analysis;
+mod border;
+mod element;
+mod error;
+mod filter;
+mod geometry;
+mod image;
+mod kernel;
+mod layout;
+pub mod planner;
+mod problem;
+mod recipe;
+mod view;
+
+pub use border::{Border, Fold};
+pub use element::{DType, Element};
+pub use error::{Error, Result};
+pub use filter::{Filter, Pair};
+pub use geometry::{Axis, Mode};
+pub use image::Image;
+pub use kernel::Kernel;
+pub use layout::{Layout, Shape, Strides};
+pub use problem::Problem;
+pub use recipe::{Algorithm, Arithmetic, Method, Recipe};
+pub use view::{View, ViewMut};

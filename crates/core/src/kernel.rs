@@ -1,0 +1,194 @@
+use std::sync::Arc;
+
+use crate::{Pair, Result, require};
+
+/// A table of finite weights. Cloning one is cheap.
+///
+/// The constructor that made a kernel does not decide how it runs: the planner finds a box or a separable
+/// kernel in a dense table too.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Kernel {
+    rows: usize,
+    columns: usize,
+    pub(crate) form: Form,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Form {
+    Dense(Arc<[f64]>),
+    Separable { column: Arc<[f64]>, row: Arc<[f64]> },
+    Uniform(f64),
+}
+
+impl Kernel {
+    /// The most taps along one axis.
+    pub const MAX_SIDE: usize = 1 << 20;
+
+    fn from_form(rows: usize, columns: usize, form: Form) -> Result<Self> {
+        require!(rows > 0 && columns > 0, "the kernel is empty ({rows}x{columns})");
+        require!(
+            rows.max(columns) <= Self::MAX_SIDE,
+            "the kernel is {rows}x{columns}, and the limit is {} taps a side",
+            Self::MAX_SIDE
+        );
+        let kernel = Self { rows, columns, form };
+        require!(
+            kernel.sum_of(f64::abs).is_finite(),
+            "the kernel's weights must be finite, and so must the sum of their magnitudes"
+        );
+        Ok(kernel)
+    }
+
+    /// Weights given row by row.
+    pub fn dense(rows: usize, columns: usize, weights: &[impl Copy + Into<f64>]) -> Result<Self> {
+        require!(
+            rows.checked_mul(columns) == Some(weights.len()),
+            "a {rows}x{columns} kernel cannot be made of {} weights",
+            weights.len()
+        );
+        Self::from_form(rows, columns, Form::Dense(widen(weights)))
+    }
+
+    /// The outer product of a column (applied down the image) and a row (applied across it).
+    pub fn separable(
+        column: &[impl Copy + Into<f64>],
+        row: &[impl Copy + Into<f64>],
+    ) -> Result<Self> {
+        let form = Form::Separable { column: widen(column), row: widen(row) };
+        Self::from_form(column.len(), row.len(), form)
+    }
+
+    /// The same weight everywhere; a weight of 1 gives window sums.
+    pub fn uniform(size: impl Into<Pair<usize>>, weight: f64) -> Result<Self> {
+        let Pair { y: rows, x: columns } = size.into();
+        Self::from_form(rows, columns, Form::Uniform(weight))
+    }
+
+    /// The mean over a window.
+    pub fn box_mean(size: impl Into<Pair<usize>>) -> Result<Self> {
+        let size = size.into();
+        Self::uniform(size, 1.0 / (size.y as f64 * size.x as f64))
+    }
+
+    /// A Gaussian of radius `int(4σ + 0.5)` that sums to 1. A σ of 0 leaves its axis alone.
+    pub fn gaussian(sigma: impl Into<Pair<f64>>) -> Result<Self> {
+        let sigma = sigma.into();
+        let radius = |sigma: f64| (4.0 * sigma + 0.5) as usize;
+        Self::gaussian_with_radius(sigma, (radius(sigma.y), radius(sigma.x)))
+    }
+
+    /// A Gaussian cut off at `radius` that sums to 1.
+    pub fn gaussian_with_radius(
+        sigma: impl Into<Pair<f64>>,
+        radius: impl Into<Pair<usize>>,
+    ) -> Result<Self> {
+        let (sigma, radius) = (sigma.into(), radius.into());
+        Self::separable(&gaussian_taps(sigma.y, radius.y)?, &gaussian_taps(sigma.x, radius.x)?)
+    }
+
+    /// The kernel scaled to sum to 1. Fails where it sums to zero, as a derivative does.
+    pub fn normalized(&self) -> Result<Self> {
+        let sum = self.sum_of(|weight| weight);
+        require!(
+            sum.abs() > 1e-12 * self.sum_of(f64::abs),
+            "the kernel sums to zero, so it cannot be normalised"
+        );
+        let divided = |weights: &[f64]| weights.iter().map(|weight| weight / sum).collect();
+        let form = match &self.form {
+            Form::Dense(weights) => Form::Dense(divided(weights)),
+            Form::Separable { column, row } => {
+                Form::Separable { column: divided(column), row: row.clone() }
+            }
+            Form::Uniform(weight) => Form::Uniform(weight / sum),
+        };
+        Self::from_form(self.rows, self.columns, form)
+    }
+
+    /// The height.
+    pub const fn rows(&self) -> usize {
+        self.rows
+    }
+
+    /// The width.
+    pub const fn columns(&self) -> usize {
+        self.columns
+    }
+
+    /// Every weight, row by row.
+    pub fn weights(&self) -> impl Iterator<Item = f64> + '_ {
+        (0..self.rows).flat_map(move |i| (0..self.columns).map(move |j| self.weight(i, j)))
+    }
+
+    pub(crate) fn weight(&self, i: usize, j: usize) -> f64 {
+        match &self.form {
+            Form::Dense(weights) => weights[i * self.columns + j],
+            Form::Separable { column, row } => column[i] * row[j],
+            Form::Uniform(weight) => *weight,
+        }
+    }
+
+    /// The sum of `term` over all weights, for a `term` that distributes over products.
+    fn sum_of(&self, term: fn(f64) -> f64) -> f64 {
+        let sum = |weights: &[f64]| weights.iter().map(|&weight| term(weight)).sum::<f64>();
+        match &self.form {
+            Form::Dense(weights) => sum(weights),
+            Form::Separable { column, row } => sum(column) * sum(row),
+            Form::Uniform(weight) => term(*weight) * self.rows as f64 * self.columns as f64,
+        }
+    }
+
+    /// Turned by half a turn.
+    pub(crate) fn flipped(&self) -> Self {
+        let reversed = |weights: &[f64]| weights.iter().rev().copied().collect();
+        let form = match &self.form {
+            Form::Dense(weights) => Form::Dense(reversed(weights)),
+            Form::Separable { column, row } => {
+                Form::Separable { column: reversed(column), row: reversed(row) }
+            }
+            Form::Uniform(weight) => Form::Uniform(*weight),
+        };
+        Self { form, ..*self }
+    }
+
+    pub(crate) fn transposed(&self) -> Self {
+        let form = match &self.form {
+            Form::Dense(weights) => Form::Dense(
+                (0..weights.len()).map(|k| self.weight(k % self.rows, k / self.rows)).collect(),
+            ),
+            Form::Separable { column, row } => {
+                Form::Separable { column: row.clone(), row: column.clone() }
+            }
+            Form::Uniform(weight) => Form::Uniform(*weight),
+        };
+        Self { rows: self.columns, columns: self.rows, form }
+    }
+
+    /// The 1x1 kernel that changes nothing.
+    pub(crate) const fn identity() -> Self {
+        Self { rows: 1, columns: 1, form: Form::Uniform(1.0) }
+    }
+}
+
+fn widen(weights: &[impl Copy + Into<f64>]) -> Arc<[f64]> {
+    weights.iter().map(|&weight| weight.into()).collect()
+}
+
+fn gaussian_taps(sigma: f64, radius: usize) -> Result<Vec<f64>> {
+    require!(
+        sigma.is_finite() && sigma >= 0.0,
+        "sigma must be finite and not negative, not {sigma}"
+    );
+    if sigma == 0.0 {
+        return Ok(vec![1.0]);
+    }
+    require!(
+        radius < Kernel::MAX_SIDE / 2,
+        "a Gaussian of sigma {sigma} and radius {radius} exceeds the limit of {} taps a side",
+        Kernel::MAX_SIDE
+    );
+    let bell = |tap: usize| (-0.5 * (tap.abs_diff(radius) as f64 / sigma).powi(2)).exp();
+    let mut taps: Vec<f64> = (0..=2 * radius).map(bell).collect();
+    let sum: f64 = taps.iter().sum();
+    taps.iter_mut().for_each(|tap| *tap /= sum);
+    Ok(taps)
+}

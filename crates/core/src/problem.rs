@@ -1,0 +1,138 @@
+use crate::{Axis, Border, Filter, Kernel, Layout, Method, Pair, Result, View, ViewMut, require};
+
+/// A filter on arrays of known layouts, checked and reduced to a plain correlation.
+///
+/// The arrays are described in the way that is fastest to walk, which may differ from the caller's:
+/// column-major arrays are transposed along with the kernel, and planar channels become planes. The
+/// addresses of their first elements do not change.
+#[derive(Debug, Clone)]
+pub struct Problem {
+    y: Axis,
+    x: Axis,
+    kernel: Kernel,
+    cval: f64,
+    method: Method,
+    input: Layout,
+    output: Layout,
+    given: (Layout, Layout),
+}
+
+impl Problem {
+    /// Checks that `filter` takes `input` to `output`.
+    pub fn new(filter: &Filter, input: Layout, output: Layout) -> Result<Self> {
+        let Pair { y, x } = filter.axes(input.shape())?;
+        let expected = crate::Shape { height: y.output, width: x.output, ..input.shape() };
+        require!(
+            output.shape() == expected,
+            "the output is {}, but this filter makes {expected} from {}",
+            output.shape(),
+            input.shape()
+        );
+        if let Some(dtype) = filter.dtype {
+            require!(output.dtype() == dtype, "the output holds {}, not {dtype}", output.dtype());
+        }
+        output.require_distinct_elements()?;
+
+        let reads_cval =
+            [y, x].iter().any(|axis| axis.border == Border::Constant && axis.reads_border());
+        let mut problem = Self {
+            y,
+            x,
+            kernel: filter.correlation_kernel(),
+            cval: if reads_cval { filter.cval } else { 0.0 },
+            method: filter.method,
+            input,
+            output,
+            given: (input, output),
+        };
+        problem.orient_along_memory();
+        Ok(problem)
+    }
+
+    fn orient_along_memory(&mut self) {
+        let column_major = |layout: &Layout| {
+            let (shape, strides) = (layout.shape(), layout.strides());
+            shape.height > 1 && (shape.width == 1 || strides.row.abs() < strides.column.abs())
+        };
+        if column_major(&self.input) && column_major(&self.output) {
+            std::mem::swap(&mut self.y, &mut self.x);
+            self.kernel = self.kernel.transposed();
+            (self.input, self.output) = (self.input.transposed(), self.output.transposed());
+        }
+        let packed = |layouts: [Layout; 2]| layouts.iter().filter(|l| l.has_packed_rows()).count();
+        if let (Some(input), Some(output)) =
+            (self.input.channels_as_planes(), self.output.channels_as_planes())
+            && packed([input, output]) > packed([self.input, self.output])
+        {
+            (self.input, self.output) = (input, output);
+        }
+    }
+
+    /// The geometry down the image.
+    pub const fn y(&self) -> Axis {
+        self.y
+    }
+
+    /// The geometry across the image.
+    pub const fn x(&self) -> Axis {
+        self.x
+    }
+
+    /// The weights, in correlation order.
+    pub const fn kernel(&self) -> &Kernel {
+        &self.kernel
+    }
+
+    /// The value wherever either axis has a constant border and is outside; 0 if no output reads it.
+    pub const fn cval(&self) -> f64 {
+        self.cval
+    }
+
+    /// The method that the caller asked for.
+    pub const fn method(&self) -> Method {
+        self.method
+    }
+
+    /// The input, as back ends walk it. It may be empty while the output is not: then all is `cval`.
+    pub const fn input(&self) -> Layout {
+        self.input
+    }
+
+    /// The output, as back ends walk it.
+    pub const fn output(&self) -> Layout {
+        self.output
+    }
+
+    /// The largest magnitude that can be read, if everything that can be read is a whole number.
+    pub fn whole_input_bound(&self) -> Option<f64> {
+        let (low, high) = self.input.dtype().range();
+        (self.input.dtype().is_integer() && self.cval.fract() == 0.0)
+            .then(|| high.max(-low).max(self.cval.abs()))
+    }
+
+    /// What a pass with `taps` makes of the constant border, which is the next pass's constant.
+    pub fn cval_after(&self, taps: &[f64]) -> f64 {
+        taps.iter().filter(|&&tap| tap != 0.0).map(|tap| tap * self.cval).sum()
+    }
+
+    /// Fails unless these are the layouts that [`new`](Self::new) was given.
+    pub fn require_layouts(&self, input: Layout, output: Layout) -> Result<()> {
+        input.require_planned("input", &self.given.0)?;
+        output.require_planned("output", &self.given.1)
+    }
+
+    /// Checks the caller's views and returns them with the layouts [`input`](Self::input) and
+    /// [`output`](Self::output).
+    pub fn bind<'i, 'o>(
+        &self,
+        input: View<'i>,
+        mut output: ViewMut<'o>,
+    ) -> Result<(View<'i>, ViewMut<'o>)> {
+        self.require_layouts(input.layout(), output.layout())?;
+        // SAFETY: each layout covers exactly the elements of the given one, which the views borrow.
+        unsafe {
+            let output = ViewMut::from_raw(output.as_mut_ptr(), self.output)?;
+            Ok((View::from_raw(input.as_ptr(), self.input), output))
+        }
+    }
+}

@@ -1,0 +1,149 @@
+use faltung_core::{Border, DType, Filter, Kernel, Method, Mode, Result, Shape};
+use fastrand::Rng;
+
+use crate::{Arrangement, Array, oracle};
+
+/// A kernel as a test states it.
+#[derive(Debug, Clone)]
+#[allow(missing_docs)]
+pub enum Weights {
+    Dense { columns: usize, weights: Vec<f64> },
+    Separable { column: Vec<f64>, row: Vec<f64> },
+    Uniform { rows: usize, columns: usize, weight: f64 },
+}
+
+impl Weights {
+    /// The mean over a window.
+    pub fn mean(rows: usize, columns: usize) -> Self {
+        Self::Uniform { rows, columns, weight: 1.0 / (rows * columns) as f64 }
+    }
+
+    /// Rows and columns.
+    pub fn size(&self) -> (usize, usize) {
+        match self {
+            Self::Dense { columns, weights } => (weights.len() / columns, *columns),
+            Self::Separable { column, row } => (column.len(), row.len()),
+            Self::Uniform { rows, columns, .. } => (*rows, *columns),
+        }
+    }
+
+    /// Every weight, row by row.
+    pub fn table(&self) -> Vec<f64> {
+        match self {
+            Self::Dense { weights, .. } => weights.clone(),
+            Self::Separable { column, row } => {
+                column.iter().flat_map(|factor| row.iter().map(move |tap| factor * tap)).collect()
+            }
+            Self::Uniform { rows, columns, weight } => vec![*weight; rows * columns],
+        }
+    }
+
+    fn kernel(&self) -> Result<Kernel> {
+        match self {
+            Self::Dense { columns, weights } => Kernel::dense(self.size().0, *columns, weights),
+            Self::Separable { column, row } => Kernel::separable(column, row),
+            Self::Uniform { weight, .. } => Kernel::uniform(self.size(), *weight),
+        }
+    }
+}
+
+/// What the input holds.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Data {
+    /// Noise over an integer type's whole range, or of both signs.
+    Noise,
+    /// Noise that is never negative and often zero.
+    NonNegative,
+    /// Noise with NaN, infinities and huge values planted, where the type has them.
+    Wild,
+    /// One value everywhere.
+    Flat(f64),
+}
+
+/// One call, with pairs in the order rows, columns.
+#[derive(Debug, Clone)]
+#[allow(missing_docs)]
+pub struct Case {
+    pub shape: Shape,
+    pub input: (DType, Arrangement),
+    pub output: (DType, Arrangement),
+    pub data: Data,
+    pub seed: u64,
+    pub weights: Weights,
+    pub convolve: bool,
+    pub mode: Mode,
+    pub border: (Border, Border),
+    pub cval: f64,
+    pub anchor: Option<(usize, usize)>,
+    pub stride: (usize, usize),
+    pub dilation: (usize, usize),
+    pub method: Method,
+}
+
+impl Case {
+    /// A correlation of contiguous noise with default options.
+    pub fn new(dtype: DType, shape: Shape, weights: Weights) -> Self {
+        Self {
+            shape,
+            input: (dtype, Arrangement::Interleaved),
+            output: (dtype, Arrangement::Interleaved),
+            data: Data::Noise,
+            seed: 1,
+            weights,
+            convolve: false,
+            mode: Mode::Same,
+            border: (Border::Symmetric, Border::Symmetric),
+            cval: 0.0,
+            anchor: None,
+            stride: (1, 1),
+            dilation: (1, 1),
+            method: Method::Auto,
+        }
+    }
+
+    /// The filter that this case describes.
+    pub fn filter(&self) -> Filter {
+        let kernel = self.weights.kernel().unwrap();
+        let filter =
+            if self.convolve { Filter::convolve(kernel) } else { Filter::correlate(kernel) };
+        let filter = (filter.mode(self.mode).border(self.border).cval(self.cval))
+            .stride(self.stride)
+            .dilation(self.dilation)
+            .method(self.method);
+        match self.anchor {
+            Some(anchor) => filter.anchor(anchor),
+            None => filter,
+        }
+    }
+
+    /// The input, the same at every call.
+    pub fn input(&self) -> Array {
+        let (dtype, arrangement) = self.input;
+        let (low, high) = if dtype.is_integer() { dtype.range() } else { (-200.0, 300.0) };
+        let planted = [f64::NAN, f64::INFINITY, f64::NEG_INFINITY, 1e20, -9999.0];
+        let rarity = (2 * self.weights.table().len()).max(20);
+        let mut rng = Rng::with_seed(self.seed);
+        let mut array = Array::marked(dtype, self.shape, arrangement);
+        array.fill(|| match self.data {
+            Data::Flat(value) => value,
+            Data::NonNegative => high * (2.0 * rng.f64() - 1.0).max(0.0),
+            Data::Wild if rng.usize(..rarity) == 0 => planted[rng.usize(..planted.len())],
+            Data::Noise | Data::Wild => low + (high - low) * rng.f64(),
+        });
+        array
+    }
+
+    /// Lets `run` fill the output from the input, and panics unless the result keeps the accuracy contract
+    /// and nothing else was written.
+    pub fn check(&self, run: impl FnOnce(&Filter, &Array, &mut Array) -> Result<()>) {
+        let input = self.input();
+        let mut output = Array::marked(self.output.0, oracle::output_shape(self), self.output.1);
+        let verdict = run(&self.filter(), &input, &mut output)
+            .map_err(|error| error.to_string())
+            .and_then(|()| oracle::compare(self, input.view(), output.view()));
+        if let Err(fault) = verdict {
+            panic!("{fault}\nin {self:?}");
+        }
+        assert!(output.surroundings_untouched(), "wrote outside the output in {self:?}");
+    }
+}

@@ -1,0 +1,145 @@
+use faltung_core::{Border, DType, Method, Mode, Shape};
+use fastrand::Rng;
+
+use crate::{Arrangement, Case, Data, Weights};
+
+/// The kind of kernel that a random case draws.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Family {
+    /// The 1x1 identity under a padding.
+    Pad,
+    /// No structure.
+    Dense,
+    /// An outer product.
+    Separable,
+    /// Equal weights.
+    Box,
+}
+
+impl Family {
+    /// Every family.
+    pub const ALL: [Self; 4] = [Self::Pad, Self::Dense, Self::Separable, Self::Box];
+
+    /// The method made for this family.
+    pub const fn method(self) -> Method {
+        match self {
+            Self::Pad | Self::Dense => Method::Direct,
+            Self::Separable => Method::Separable,
+            Self::Box => Method::Box,
+        }
+    }
+}
+
+/// The largest image and kernel that a random case draws, rows first.
+#[derive(Debug, Clone, Copy)]
+#[allow(missing_docs)]
+pub struct Limits {
+    pub image: (usize, usize),
+    pub kernel: (usize, usize),
+}
+
+fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+    choices[rng.usize(..choices.len())]
+}
+
+/// `usual` two times in three.
+fn mostly<T: Copy>(rng: &mut Rng, usual: T, others: &[T]) -> T {
+    if rng.u8(..3) > 0 { usual } else { pick(rng, others) }
+}
+
+fn size(rng: &mut Rng, (rows, columns): (usize, usize)) -> (usize, usize) {
+    let mut side = |most: usize| {
+        let most = mostly(rng, most, &[most.min(5)]);
+        rng.usize(1..=most)
+    };
+    (side(rows), side(columns))
+}
+
+/// Smoothing, signed or whole taps, as `style` says; some are zero in one draw out of three.
+fn taps(rng: &mut Rng, count: usize, style: u8) -> Vec<f64> {
+    let holes = mostly(rng, 0.0, &[0.3]);
+    let mut taps: Vec<f64> = (0..count)
+        .map(|_| match style {
+            _ if rng.f64() < holes => 0.0,
+            0 => rng.f64() + 0.01,
+            1 => rng.f64() - 0.4,
+            _ => f64::from(rng.i8(-3..=5)),
+        })
+        .collect();
+    let sum: f64 = taps.iter().sum();
+    if style == 0 && sum > 0.0 {
+        taps.iter_mut().for_each(|tap| *tap /= sum);
+    }
+    taps
+}
+
+impl Weights {
+    /// Random weights of a family, which sometimes arrive as a dense table.
+    pub fn random(rng: &mut Rng, family: Family, (rows, columns): (usize, usize)) -> Self {
+        let style = rng.u8(..3);
+        let weights = match family {
+            Family::Pad => Self::mean(1, 1),
+            Family::Dense => Self::Dense { columns, weights: taps(rng, rows * columns, style) },
+            Family::Separable => {
+                Self::Separable { column: taps(rng, rows, style), row: taps(rng, columns, style) }
+            }
+            Family::Box => {
+                let weight = mostly(rng, 1.0 / (rows * columns) as f64, &[1.0, -2.0, 0.013]);
+                Self::Uniform { rows, columns, weight }
+            }
+        };
+        if rng.u8(..4) > 0 {
+            return weights;
+        }
+        Self::Dense { columns: weights.size().1, weights: weights.table() }
+    }
+}
+
+impl Case {
+    /// A valid call that draws on every option, forced to the family's method.
+    pub fn random(rng: &mut Rng, family: Family, limits: Limits) -> Self {
+        let (height, width) = size(rng, limits.image);
+        let shape = Shape::new(height, width)
+            .channels(pick(rng, &[1, 1, 1, 2, 3, 3, 4, 5]))
+            .planes(mostly(rng, 1, &[1, 2, 3]));
+        let kernel_size = size(rng, limits.kernel);
+        let weights = Weights::random(rng, family, kernel_size);
+        let (rows, columns) = weights.size();
+        let dtype = pick(rng, &[&DType::ALL[..], &[DType::U8, DType::U8, DType::F32]].concat());
+        let arrangement = mostly(rng, Arrangement::Interleaved, &Arrangement::ALL);
+        let mut steps = || mostly(rng, (1, 1), &[(1, 1), (2, 2), (1, 2), (3, 1), (2, 5)]);
+        let (stride, dilation) = (steps(), steps());
+        let reach = ((rows - 1) * dilation.0, (columns - 1) * dilation.1);
+        let mut padding = |len: usize, reach: usize| {
+            let before = rng.usize(..reach + 9);
+            (before, (reach + 1).saturating_sub(len + before) + rng.usize(..9))
+        };
+        let padded = Mode::Padded(padding(height, reach.0), padding(width, reach.1));
+        let valid = if height > reach.0 && width > reach.1 { Mode::Valid } else { Mode::Same };
+        let mode = match family {
+            Family::Pad => padded,
+            _ => pick(rng, &[Mode::Same, Mode::Same, Mode::Same, valid, Mode::Full, padded]),
+        };
+        let level = if dtype.is_integer() { dtype.range().1 } else { 0.1 };
+        Self {
+            shape,
+            input: (dtype, arrangement),
+            output: (mostly(rng, dtype, &DType::ALL), mostly(rng, arrangement, &Arrangement::ALL)),
+            data: pick(
+                rng,
+                &[Data::Noise, Data::Noise, Data::NonNegative, Data::Wild, Data::Flat(level)],
+            ),
+            seed: rng.u64(..),
+            weights,
+            convolve: rng.bool(),
+            mode,
+            border: (pick(rng, &Border::ALL), pick(rng, &Border::ALL)),
+            cval: mostly(rng, 0.0, &[7.0, 7.0, -300.0, 2.25, 1e6, f64::NAN]),
+            anchor: (mode == Mode::Same && rng.bool())
+                .then(|| (rng.usize(..rows), rng.usize(..columns))),
+            stride,
+            dilation,
+            method: family.method(),
+        }
+    }
+}
