@@ -33,7 +33,7 @@ impl Kernel {
         );
         let kernel = Self { rows, columns, form };
         require!(
-            kernel.sum_of(f64::abs).is_finite(),
+            kernel.magnitude().is_finite(),
             "the kernel's weights must be finite, and so must the sum of their magnitudes"
         );
         Ok(kernel)
@@ -88,9 +88,9 @@ impl Kernel {
 
     /// The kernel scaled to sum to 1. Fails where it sums to zero, as a derivative does.
     pub fn normalized(&self) -> Result<Self> {
-        let sum = self.sum_of(|weight| weight);
+        let sum = self.sum();
         require!(
-            sum.abs() > 1e-12 * self.sum_of(f64::abs),
+            sum.abs() > 1e-12 * self.magnitude(),
             "the kernel sums to zero, so it cannot be normalised"
         );
         let divided = |weights: &[f64]| weights.iter().map(|weight| weight / sum).collect();
@@ -112,6 +112,16 @@ impl Kernel {
     /// The width.
     pub const fn columns(&self) -> usize {
         self.columns
+    }
+
+    /// The sum of the weights.
+    pub fn sum(&self) -> f64 {
+        self.sum_of(|weight| weight)
+    }
+
+    /// The sum of the weights' magnitudes.
+    pub fn magnitude(&self) -> f64 {
+        self.sum_of(f64::abs)
     }
 
     /// Every weight, row by row.

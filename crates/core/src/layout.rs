@@ -129,6 +129,20 @@ impl Layout {
 
     /// A contiguous layout whose dimensions lie in memory in the same order as this one's.
     pub fn contiguous_like(&self, dtype: DType, shape: Shape) -> Result<Self> {
+        Self::contiguous(dtype, shape, self.memory_order())
+    }
+
+    /// The same elements with their dimensions renamed so that planes are outermost in memory and channels
+    /// innermost. A contiguous layout becomes an interleaved one.
+    pub fn outermost_first(&self) -> Self {
+        let order = self.memory_order();
+        let [planes, height, width, channels] = order.map(|i| self.shape.to_array()[i]);
+        let strides = Strides::from_array(order.map(|i| self.strides.to_array()[i]));
+        self.rearranged(Shape { planes, height, width, channels }, strides)
+    }
+
+    /// The dimensions by falling stride. Those whose stride says nothing keep their places.
+    fn memory_order(&self) -> [usize; 4] {
         let (sides, steps) = (self.shape.to_array(), self.strides.to_array());
         let mut order = [0, 1, 2, 3];
         let mut places = [0; 4];
@@ -144,7 +158,7 @@ impl Layout {
         for (&place, dimension) in places[..telling].iter().zip(sorted) {
             order[place] = dimension;
         }
-        Self::contiguous(dtype, shape, order)
+        order
     }
 
     fn contiguous(dtype: DType, shape: Shape, outermost_first: [usize; 4]) -> Result<Self> {
@@ -171,6 +185,11 @@ impl Layout {
     /// The strides, in elements.
     pub const fn strides(&self) -> Strides {
         self.strides
+    }
+
+    /// The bytes that the elements take, gaps not counted.
+    pub fn bytes(&self) -> usize {
+        self.shape.len() * self.dtype.size()
     }
 
     /// The elements in one row: width times channels.
@@ -240,6 +259,17 @@ impl Layout {
         let shape = Shape { height: rows.len(), width: columns.len(), ..self.shape };
         let origin = self.offset([0, rows.start, columns.start, 0]).unwrap_or(0);
         Ok((Self::strided(self.dtype, shape, self.strides)?, origin))
+    }
+
+    /// A range of the planes, and the offset of its origin.
+    pub fn crop_planes(&self, planes: Range<usize>) -> Result<(Self, isize)> {
+        require!(
+            planes.start <= planes.end && planes.end <= self.shape.planes,
+            "planes {planes:?} are not among {}",
+            self.shape.planes
+        );
+        let origin = self.offset([planes.start, 0, 0, 0]).unwrap_or(0);
+        Ok((Self::strided(self.dtype, self.shape.planes(planes.len()), self.strides)?, origin))
     }
 
     /// Rows and columns exchanged.

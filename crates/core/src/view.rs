@@ -95,9 +95,17 @@ impl<'a> View<'a> {
 
     /// A window of every plane. Borders apply at the window's edges.
     pub fn crop(self, rows: Range<usize>, columns: Range<usize>) -> Result<Self> {
-        let (layout, offset) = self.layout.crop(rows, columns)?;
+        self.layout.crop(rows, columns).map(|part| self.part(part))
+    }
+
+    /// A range of the planes.
+    pub fn crop_planes(self, planes: Range<usize>) -> Result<Self> {
+        self.layout.crop_planes(planes).map(|part| self.part(part))
+    }
+
+    fn part(self, (layout, offset): (Layout, isize)) -> Self {
         let origin = self.origin.wrapping_offset(offset * layout.dtype().size() as isize);
-        Ok(Self { origin, layout, ..self })
+        Self { origin, layout, ..self }
     }
 
     /// Rows and columns exchanged, without a copy.
@@ -157,7 +165,16 @@ impl<'a> ViewMut<'a> {
 
     /// A window of every plane.
     pub fn crop(self, rows: Range<usize>, columns: Range<usize>) -> Result<Self> {
-        let window = self.view().crop(rows, columns)?;
-        Ok(Self { origin: window.origin.cast_mut(), layout: window.layout, borrow: PhantomData })
+        self.view().crop(rows, columns).map(Self::part)
+    }
+
+    /// A range of the planes.
+    pub fn crop_planes(self, planes: Range<usize>) -> Result<Self> {
+        self.view().crop_planes(planes).map(Self::part)
+    }
+
+    /// Only for parts of a mutable view that is being given up.
+    const fn part(part: View<'_>) -> Self {
+        Self { origin: part.origin.cast_mut(), layout: part.layout, borrow: PhantomData }
     }
 }
