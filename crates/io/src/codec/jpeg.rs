@@ -1,0 +1,170 @@
+use std::io::{Read, Write};
+
+use faltung_core::DType;
+use jpeg_encoder::{
+    ChromaSubsamplingMethod, ColorType, Encoder, EncodingError, PixelDensity, PixelDensityUnit,
+    SamplingFactor,
+};
+use rayon::prelude::*;
+use zune_jpeg::JpegDecoder;
+use zune_jpeg::errors::DecodeErrors;
+use zune_jpeg::zune_core::bytestream::ZCursor;
+use zune_jpeg::zune_core::colorspace::ColorSpace;
+use zune_jpeg::zune_core::options::DecoderOptions;
+
+use super::{Decoder, in_memory};
+use crate::picture::bytes;
+use crate::{Color, Error, Header, Metadata, Picture, Resolution, Result};
+
+const BASELINE_FRAME: u8 = 0xC0;
+const FIRST_RESTART: u8 = 0xD0;
+const END_OF_IMAGE: u8 = 0xD9;
+const START_OF_SCAN: u8 = 0xDA;
+const JFIF: u8 = 0xE0;
+
+/// The rows that one thread encodes at a time. At any width they are fewer than the 65536 coding units
+/// that a restart interval can count.
+const STRIP: usize = 48;
+
+/// Up to this quality, colour is stored at half resolution.
+const SUBSAMPLED_QUALITY: u8 = 90;
+
+struct Jpeg {
+    decoder: JpegDecoder<ZCursor<Vec<u8>>>,
+    header: Header,
+    resolution: Option<Resolution>,
+}
+
+pub(super) fn open(reader: Box<dyn Read>) -> Result<Box<dyn Decoder>> {
+    let content = in_memory(reader)?.into_inner();
+    let resolution = resolution(&content);
+    let options = DecoderOptions::default().set_max_width(usize::MAX).set_max_height(usize::MAX);
+    // Stray bytes between header segments are common and harmless.
+    let lenient = options.set_strict_mode(false);
+    let mut decoder = JpegDecoder::new_with_options(ZCursor::new(content), lenient);
+    decoder.decode_headers().map_err(decoding_error)?;
+    let (color, space) = match decoder.input_colorspace() {
+        Some(ColorSpace::Luma) => (Color::Gray, ColorSpace::Luma),
+        Some(ColorSpace::CMYK | ColorSpace::YCCK) => (Color::Cmyk, ColorSpace::CMYK),
+        _ => (Color::Rgb, ColorSpace::RGB),
+    };
+    // A lenient decoder would make up the pixels that are missing.
+    decoder.set_options(options.set_strict_mode(true).jpeg_set_out_colorspace(space));
+    let (width, height) = decoder.dimensions().unwrap_or_default();
+    let header = Header { height, width, dtype: DType::U8, color };
+    Ok(Box::new(Jpeg { decoder, header, resolution }))
+}
+
+fn decoding_error(error: DecodeErrors) -> Error {
+    match error {
+        DecodeErrors::Unsupported(_) => Error::unsupported(error.to_string().trim()),
+        _ => Error::damaged(error),
+    }
+}
+
+impl Decoder for Jpeg {
+    fn header(&self) -> Header {
+        self.header
+    }
+
+    fn metadata(&self) -> Metadata {
+        let (icc, exif) = (self.decoder.icc_profile(), self.decoder.exif().cloned());
+        Metadata { icc, exif, resolution: self.resolution, ..Metadata::default() }
+    }
+
+    fn decode(&mut self, samples: &mut [u8]) -> Result<()> {
+        self.decoder.decode_into(samples).map_err(decoding_error)?;
+        if self.header.color == Color::Cmyk {
+            // Files follow Photoshop, which stores ink inverted.
+            samples.iter_mut().for_each(|sample| *sample = !*sample);
+        }
+        Ok(())
+    }
+}
+
+/// Where the content of the first header segment with this marker lies.
+fn segment(file: &[u8], wanted: u8) -> Option<std::ops::Range<usize>> {
+    let mut at = 2;
+    while let &[0xFF, marker, high, low] = file.get(at..at + 4)? {
+        let end = at + 2 + usize::from(u16::from_be_bytes([high, low]));
+        if marker == wanted {
+            return Some(at + 4..end);
+        }
+        at = end;
+    }
+    None
+}
+
+fn resolution(file: &[u8]) -> Option<Resolution> {
+    let jfif = file.get(segment(file, JFIF)?)?.strip_prefix(b"JFIF\0")?;
+    let &[_, _, unit, x_high, x_low, y_high, y_low] = jfif.first_chunk()?;
+    let per_inch = if unit == 2 { 2.54 } else { 1.0 };
+    let [y, x] = [[y_high, y_low], [x_high, x_low]]
+        .map(|density| f64::from(u16::from_be_bytes(density)) * per_inch);
+    (unit != 0 || x != y).then_some(Resolution { y, x, is_ratio: unit == 0 })
+}
+
+/// Encodes strips in parallel, each as a file of its own, and joins their scans with restart markers.
+pub(crate) fn encode(
+    picture: &Picture,
+    metadata: &Metadata,
+    quality: u8,
+    out: &mut dyn Write,
+) -> Result<()> {
+    let header = picture.header();
+    let row_len = picture.image.layout().row_len();
+    let strips = bytes(&picture.image)?.par_chunks(STRIP * row_len).enumerate();
+    let strips = strips.map(|(index, samples)| {
+        let strip = Header { height: samples.len() / row_len, ..header };
+        encode_strip(samples, strip, (index == 0).then_some(metadata), quality)
+    });
+    let strips: Vec<_> =
+        strips.collect::<std::result::Result<_, _>>().map_err(Error::unsupported)?;
+
+    for (index, mut strip) in strips.into_iter().enumerate() {
+        let [frame, scan] = [BASELINE_FRAME, START_OF_SCAN]
+            .map(|marker| segment(&strip, marker).expect("the encoder writes baseline files"));
+        if index == 0 {
+            strip[frame][1..3].copy_from_slice(&(header.height as u16).to_be_bytes());
+            out.write_all(&strip[..scan.end])?;
+        } else {
+            out.write_all(&[0xFF, FIRST_RESTART + ((index - 1) % 8) as u8])?;
+        }
+        out.write_all(&strip[scan.end..strip.len() - 2])?;
+    }
+    Ok(out.write_all(&[0xFF, END_OF_IMAGE])?)
+}
+
+fn encode_strip(
+    samples: &[u8],
+    Header { height, width, color, .. }: Header,
+    metadata: Option<&Metadata>,
+    quality: u8,
+) -> std::result::Result<Vec<u8>, EncodingError> {
+    let mut file = Vec::new();
+    let mut encoder = Encoder::new(&mut file, quality);
+    let (sampling, unit) = match (color, quality) {
+        (Color::Rgb, ..=SUBSAMPLED_QUALITY) => (SamplingFactor::F_2_2, 16),
+        _ => (SamplingFactor::F_1_1, 8),
+    };
+    encoder.set_sampling_factor(sampling);
+    encoder.set_chroma_subsampling_method(ChromaSubsamplingMethod::Average);
+    encoder.set_restart_interval((STRIP / unit * width.div_ceil(unit)) as u16);
+    if let Some(Metadata { icc, exif, resolution, .. }) = metadata {
+        exif.iter().try_for_each(|exif| encoder.add_exif_metadata(exif))?;
+        icc.iter().try_for_each(|icc| encoder.add_icc_profile(icc))?;
+        if let Some(Resolution { y, x, is_ratio }) = *resolution {
+            use PixelDensityUnit::{Inches, PixelAspectRatio};
+            let unit = if is_ratio { PixelAspectRatio } else { Inches };
+            let density = [x, y].map(|density| density.round().max(1.0) as u16).into();
+            encoder.set_density(PixelDensity { density, unit });
+        }
+    }
+    let color = match color {
+        Color::Gray => ColorType::Luma,
+        Color::Cmyk => ColorType::Cmyk,
+        _ => ColorType::Rgb,
+    };
+    encoder.encode(samples, width as u16, height as u16, color)?;
+    Ok(file)
+}

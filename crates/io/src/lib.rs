@@ -1,0 +1,32 @@
+//! Picture files, their metadata, and kernels written as text.
+//!
+//! A [`Source`] is a file whose header has been read. It decodes to an upright [`Picture`], which a
+//! [`Target`] writes atomically. Errors give the cause and leave naming the file to the caller.
+//!
+//! ```no_run
+//! use faltung_io::{DEFAULT_MAX_PIXELS, Source, Target};
+//! let target = Target::new("photo.png".as_ref())?;
+//! let picture = Source::open("photo.jpg".as_ref(), DEFAULT_MAX_PIXELS)?.decode()?;
+//! target.write(&picture)?;
+//! # Ok::<(), faltung_io::Error>(())
+//! ```
+
+mod atomic;
+mod codec;
+mod color;
+mod error;
+mod exif;
+mod format;
+mod kernel_text;
+mod orientation;
+mod picture;
+mod source;
+mod target;
+
+pub use color::Color;
+pub use error::{Error, Result};
+pub use format::Format;
+pub use kernel_text::{parse_kernel, read_kernel};
+pub use picture::{Header, Metadata, Picture, Resolution, full_scale};
+pub use source::{DEFAULT_MAX_PIXELS, Source};
+pub use target::Target;

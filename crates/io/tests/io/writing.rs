@@ -1,0 +1,70 @@
+use std::fs;
+
+use faltung_core::DType;
+use faltung_io::{Color, Error, Format, Target};
+
+use crate::{decode, encode, noise, picture, samples};
+
+#[test]
+fn lossless_formats_return_what_was_written() {
+    for extension in ["png", "pgm", "ppm", "PNM", "pam"] {
+        let format = Format::from_path(format!("a.{extension}").as_ref()).unwrap();
+        for &color in format.colors() {
+            for &dtype in format.dtypes() {
+                let written = noise((7, 5), color, dtype);
+                let read = decode(&encode(&written, extension)).unwrap();
+                assert_eq!(read.header(), written.header());
+                assert_eq!(samples(&read), samples(&written), "{format} {color} {dtype}");
+            }
+        }
+    }
+}
+
+#[test]
+fn sixteen_bit_samples_are_stored_big_endian() {
+    let file = encode(&picture((1, 1), Color::Gray, DType::U16, |_, _, _| 0x0102), "pgm");
+    assert_eq!(file, b"P5\n1 1\n65535\n\x01\x02");
+}
+
+#[test]
+fn jpeg_strips_join_at_any_height() {
+    for &color in Format::Jpeg.colors() {
+        for size in [(1, 1), (47, 17), (48, 16), (49, 33), (500, 21)] {
+            let written = picture(size, color, DType::U8, |y, x, c| y / 4 + x + 20 * c);
+            let read = decode(&encode(&written, "jpg")).unwrap();
+            assert_eq!(read.header(), written.header());
+            let errors = samples(&read).into_iter().zip(samples(&written));
+            assert!(errors.map(|(a, b)| a.abs_diff(b)).max() <= Some(3), "{color} {size:?}");
+        }
+    }
+}
+
+#[test]
+fn nothing_is_converted_unasked() {
+    let folder = tempfile::tempdir().unwrap();
+    let target = Target::new(&folder.path().join("a.jpg")).unwrap();
+    let write = |size, color, dtype| target.write(&noise(size, color, dtype)).unwrap_err();
+    assert!(matches!(write((2, 2), Color::Rgb, DType::U16), Error::CannotHoldType { .. }));
+    assert!(matches!(write((2, 2), Color::Rgba, DType::U8), Error::CannotHoldColor { .. }));
+    assert!(write((1, 65_536), Color::Gray, DType::U8).to_string().contains("1x65536"));
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
+}
+
+#[cfg(unix)]
+#[test]
+fn permissions_are_ordinary_or_the_old_ones_and_links_stay_links() {
+    use std::os::unix::fs::{PermissionsExt, symlink};
+    let folder = tempfile::tempdir().unwrap();
+    let [plain, new, link] = ["plain", "new.png", "link.png"].map(|name| folder.path().join(name));
+    let mode = |path| fs::metadata(path).unwrap().permissions().mode() & 0o777;
+    let write = || Target::new(&link).unwrap().write(&noise((2, 2), Color::Gray, DType::U8));
+
+    fs::write(&plain, "").unwrap();
+    symlink("new.png", &link).unwrap();
+    write().unwrap();
+    assert_eq!(mode(&new), mode(&plain));
+    fs::set_permissions(&new, fs::Permissions::from_mode(0o640)).unwrap();
+    write().unwrap();
+    assert_eq!(mode(&new), 0o640);
+    assert!(link.is_symlink());
+}
