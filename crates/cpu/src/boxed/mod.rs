@@ -1,0 +1,184 @@
+//! The box method: sums down the columns of a strip, then sums across each row of those.
+
+mod across;
+mod add;
+mod down;
+
+use std::ops::Range;
+use std::slice;
+
+use faltung_core::{Arithmetic, Axis, Border, DType, Problem, Recipe};
+
+use self::across::Across;
+use self::down::{Blocks, Down, Running};
+use crate::convert::{Conversion, fill};
+use crate::grid::{Arrays, Grid, Tile};
+use crate::plan::{Setup, Worker};
+use crate::rows::Writer;
+use crate::scratch::{Buffer, Scratch};
+use crate::tiling::{Tiling, Wishes};
+
+/// The positions that a strip reads, and those among them whose columns are summed. The others are border,
+/// and copy their sums.
+#[derive(Debug, Clone)]
+struct Reach {
+    read: Range<i64>,
+    summed: Range<i64>,
+}
+
+impl Reach {
+    fn new(x: &Axis, columns: Range<usize>) -> Self {
+        let (read, sources) = (x.footprint(columns.clone()), x.sources(columns));
+        let within = |position: usize| (position as i64).clamp(read.start, read.end);
+        let inside = within(0)..within(x.input);
+        let self_contained = x.border == Border::Constant
+            || inside.start <= sources.start as i64 && sources.end as i64 <= inside.end;
+        Self { summed: if self_contained { inside } else { read.clone() }, read }
+    }
+
+    /// The summed part of a line of all that is read, and the length of that line, in elements.
+    fn elements(&self, channels: usize) -> (Range<usize>, usize) {
+        let element = |position: i64| (position - self.read.start) as usize * channels;
+        (element(self.summed.start)..element(self.summed.end), element(self.read.end))
+    }
+}
+
+struct BoxSum<D> {
+    dtype: DType,
+    /// The sum of a column of the constant border.
+    constant_sum: f64,
+    down: D,
+    across: Across,
+    reach: Buffer,
+    /// For each element of the border, where its sum is; then, under a stride, the elements that are kept.
+    offsets: [Buffer; 2],
+    kept: Buffer,
+    copy: Conversion,
+    writer: Writer,
+}
+
+pub(crate) fn build(
+    setup: &mut Setup,
+    problem: &Problem,
+    recipe: &Recipe,
+) -> (Tiling, Box<dyn Worker>) {
+    let Grid { y, x, channels, input, cval, .. } = setup.grid;
+    let bound = problem.whole_input_bound().map(|bound| bound * y.taps as f64 * x.taps as f64);
+    let dtype = match recipe.arithmetic {
+        Arithmetic::F64 => DType::F64,
+        Arithmetic::F32 if !recipe.exact => DType::F32,
+        _ if input.dtype == DType::U8 && cval >= 0.0 && bound <= Some(65535.0) => DType::U16,
+        _ => DType::I32,
+    };
+    let positions = (8192 / dtype.size() / channels).max(6 * x.reach());
+    let tiling = setup.tiling(Wishes {
+        columns: positions / x.stride,
+        extra_rows: y.taps as f64 * if dtype.is_integer() { 0.15 } else { 0.5 },
+        extra_columns: (x.reach() / x.stride) as f64,
+    });
+    let widest = Reach::new(&x, 0..tiling.strip);
+    let summed = if tiling.strip == x.output { &widest.summed } else { &widest.read };
+    let summed = (summed.end - summed.start) as usize;
+    // Scaling first keeps sums of huge values finite; whole numbers are scaled last, to round once.
+    let (first, last) = if recipe.exact { (1.0, recipe.scale) } else { (recipe.scale, 1.0) };
+    let worker: Box<dyn Worker> = if dtype.is_integer() {
+        let down = Running::new(setup, summed, dtype);
+        Box::new(BoxSum::new(setup, down, tiling.strip, dtype, (first, last)))
+    } else {
+        let down = Blocks::new(setup, summed, dtype, first);
+        Box::new(BoxSum::new(setup, down, tiling.strip, dtype, (first, last)))
+    };
+    (tiling, worker)
+}
+
+impl<D: Down> BoxSum<D> {
+    fn new(setup: &mut Setup, down: D, strip: usize, dtype: DType, scales: (f64, f64)) -> Self {
+        let Grid { y, x, channels, cval, .. } = setup.grid;
+        let read = ((strip - 1) * x.stride + x.reach() + 1).saturating_mul(channels);
+        let kept = if x.stride > 1 { strip * channels } else { 0 };
+        Self {
+            dtype,
+            constant_sum: cval * scales.0 * y.taps as f64,
+            down,
+            across: Across::new(setup, read, dtype),
+            reach: setup.space.table::<Reach>(1),
+            offsets: [read, kept].map(|len| setup.space.table::<isize>(len)),
+            kept: setup.space.reserve(1, kept, dtype.size()),
+            copy: Conversion::new(setup.level, dtype, dtype, 1.0),
+            writer: Writer::new(setup, strip, dtype, scales.1),
+        }
+    }
+}
+
+impl<D: Down> Worker for BoxSum<D> {
+    unsafe fn prepare(&self, grid: &Grid, scratch: Scratch, columns: Range<usize>) {
+        let (reach, fold) = (Reach::new(&grid.x, columns.clone()), grid.x.fold());
+        let Reach { read, summed } = reach.clone();
+        let (channels, size) = (grid.channels, self.dtype.size());
+        let [border, kept] = self.offsets.map(|table| scratch.table::<isize>(table));
+        // SAFETY: the tables have an entry for each element that a strip reads, and for each that it keeps.
+        unsafe {
+            let point = |table: *mut isize, pixel: usize, source: usize| {
+                for channel in 0..channels {
+                    let offset = (source * channels + channel) * size;
+                    *table.add(pixel * channels + channel) = offset as isize;
+                }
+            };
+            for position in (read.start..summed.start).chain(summed.end..read.end) {
+                if let Some(source) = fold.source(position) {
+                    let pixel = |position: i64| (position - read.start) as usize;
+                    point(border, pixel(position), pixel(source as i64));
+                }
+            }
+            if grid.x.stride > 1 {
+                (0..columns.len()).for_each(|pixel| point(kept, pixel, pixel * grid.x.stride));
+            }
+            scratch.table::<Reach>(self.reach).write(reach);
+            self.down.reader().prepare(
+                grid,
+                scratch,
+                summed.start,
+                (summed.end - summed.start) as usize,
+            );
+            self.across.prepare(scratch);
+            self.writer.prepare(grid, scratch, columns.len());
+        }
+    }
+
+    unsafe fn compute(&self, grid: &Grid, scratch: Scratch, arrays: Arrays, tile: &Tile) {
+        let (size, len) = (self.dtype.size(), tile.columns.len() * grid.channels);
+        let [border, kept] = self.offsets.map(|table| scratch.table::<isize>(table));
+        let line = self.across.line(scratch);
+        // SAFETY: `prepare` has written the reach and the tables, and every buffer was reserved for a strip.
+        unsafe {
+            let (summed, read) = (*scratch.table::<Reach>(self.reach)).elements(grid.channels);
+            let sums = line.add(summed.start * size);
+            self.down.sweep((grid, scratch, arrays, tile), sums, summed.len(), |row| {
+                for edge in
+                    [0..summed.start, summed.end..read].into_iter().filter(|edge| !edge.is_empty())
+                {
+                    let to = line.add(edge.start * size);
+                    if grid.x.border == Border::Constant {
+                        fill(self.dtype, to, edge.len(), self.constant_sum);
+                    } else {
+                        self.copy.gather(
+                            line,
+                            slice::from_raw_parts(border.add(edge.start), edge.len()),
+                            to,
+                        );
+                    }
+                }
+                let mut sums = self.across.sum(scratch, read);
+                if grid.x.stride > 1 {
+                    self.copy.gather(
+                        sums,
+                        slice::from_raw_parts(kept, len),
+                        scratch.row(self.kept, 0),
+                    );
+                    sums = scratch.row(self.kept, 0);
+                }
+                self.writer.write(scratch, sums, grid.output_row(arrays, tile, row), len);
+            });
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! Conversions between element types. They happen as rows enter and leave, so that the loops between
+//! exist only for the types of the sums.
+
+use faltung_core::{DType, Element, with_element};
+
+use crate::SimdLevel;
+use crate::level::vectorized;
+
+/// [`Element::from_f64`] and its `f32` counterpart, in a form that compilers vectorise.
+trait Pixel: Element {
+    fn to_f32(self) -> f32;
+    fn round_f32(value: f32) -> Self;
+    fn round_f64(value: f64) -> Self;
+}
+
+/// Adding these leaves a number's nearest integer, ties to even, in the low bits of the sum.
+pub(crate) const ROUNDER_F32: f32 = 1.5 * (1 << 23) as f32;
+const ROUNDER_F64: f64 = 1.5 * (1_u64 << 52) as f64;
+
+macro_rules! pixels {
+    ($($type:ty: $round:ident),+) => {$(
+        impl Pixel for $type {
+            #[inline(always)]
+            fn to_f32(self) -> f32 {
+                self as f32
+            }
+
+            #[inline(always)]
+            fn round_f32(value: f32) -> Self {
+                pixels!(@$round value, f32, ROUNDER_F32)
+            }
+
+            #[inline(always)]
+            fn round_f64(value: f64) -> Self {
+                pixels!(@$round value, f64, ROUNDER_F64)
+            }
+        }
+    )+};
+    (@float $value:ident, $float:ty, $rounder:ident) => {
+        $value as Self
+    };
+    (@integer $value:ident, $float:ty, $rounder:ident) => {{
+        let (low, high) = (Self::MIN as $float, Self::MAX as $float);
+        let value = if low < 0.0 && $value.is_nan() { 0.0 } else { $value };
+        let value = if value > low { value } else { low };
+        let value = if value < high { value } else { high };
+        (value + $rounder).to_bits() as Self
+    }};
+}
+
+pixels!(u8: integer, i8: integer, u16: integer, i16: integer, i32: integer, f32: float, f64: float);
+
+#[inline(always)]
+fn scaled<T: Pixel, U: Pixel>(value: T, scale: f64) -> U {
+    if T::DTYPE == DType::F64 || matches!(U::DTYPE, DType::I32 | DType::F64) {
+        U::round_f64(value.to_f64() * scale)
+    } else {
+        U::round_f32(value.to_f32() * scale as f32)
+    }
+}
+
+/// Multiplies by a factor, rounds and saturates. Between equal types a factor of 1 keeps every bit.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Conversion {
+    level: SimdLevel,
+    scale: f64,
+    /// The size of an element afterwards.
+    pub size: usize,
+    pub is_copy: bool,
+    run: unsafe fn(&Self, *const u8, *mut u8, usize),
+    gather: unsafe fn(*const u8, &[isize], *mut u8, f64),
+}
+
+impl Conversion {
+    pub fn new(level: SimdLevel, from: DType, to: DType, scale: f64) -> Self {
+        let (size, is_copy) = (to.size(), from == to && scale == 1.0);
+        with_element!(from, T => if is_copy {
+            Self { level, scale, size, is_copy, run: copy::<T>, gather: gather_bits::<T> }
+        } else {
+            with_element!(to, U => {
+                Self { level, scale, size, is_copy, run: convert::<T, U>, gather: gather::<T, U> }
+            })
+        })
+    }
+
+    /// Converts `len` consecutive elements.
+    ///
+    /// # Safety
+    /// They are readable at `from` and writable at `to`, aligned and apart.
+    #[inline]
+    pub unsafe fn run(&self, from: *const u8, to: *mut u8, len: usize) {
+        // SAFETY: the caller's promise.
+        unsafe { (self.run)(self, from, to, len) }
+    }
+
+    /// Converts the elements that lie `offsets` bytes from `from` into consecutive ones.
+    ///
+    /// # Safety
+    /// As for [`run`](Self::run).
+    #[inline]
+    pub unsafe fn gather(&self, from: *const u8, offsets: &[isize], to: *mut u8) {
+        // SAFETY: the caller's promise.
+        unsafe { (self.gather)(from, offsets, to, self.scale) }
+    }
+}
+
+/// Calls `chunk` with the starts of runs of `N` that cover `0..len`, where `len >= N`. The last run
+/// overlaps the one before it, which is far faster than a scalar tail.
+#[inline(always)]
+fn overlapping<const N: usize>(len: usize, mut chunk: impl FnMut(usize)) {
+    let mut start = 0;
+    while start < len {
+        chunk(start.min(len - N));
+        start += N;
+    }
+}
+
+unsafe fn copy<T>(_: &Conversion, from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: the promise of `Conversion::run`.
+    unsafe { from.copy_to_nonoverlapping(to, len * size_of::<T>()) }
+}
+
+unsafe fn convert<T: Pixel, U: Pixel>(this: &Conversion, from: *const u8, to: *mut u8, len: usize) {
+    const CHUNK: usize = 32;
+    // SAFETY: the promise of `Conversion::run`.
+    let (from, to) = unsafe {
+        (
+            std::slice::from_raw_parts(from.cast(), len),
+            std::slice::from_raw_parts_mut(to.cast(), len),
+        )
+    };
+    #[inline(always)]
+    fn all<T: Pixel, U: Pixel>(from: &[T], to: &mut [U], scale: f64) {
+        to.iter_mut().zip(from).for_each(|(to, &from)| *to = scaled(from, scale));
+    }
+    let scale = this.scale;
+    if len < CHUNK {
+        return all::<T, U>(from, to, scale);
+    }
+    vectorized!(this.level, _ => overlapping::<CHUNK>(len, #[inline(always)] |start| {
+        all(&from[start..][..CHUNK], &mut to[start..][..CHUNK], scale);
+    }));
+}
+
+unsafe fn gather<T: Pixel, U: Pixel>(from: *const u8, offsets: &[isize], to: *mut u8, scale: f64) {
+    for (i, &offset) in offsets.iter().enumerate() {
+        // SAFETY: the promise of `Conversion::gather`.
+        unsafe { *to.cast::<U>().add(i) = scaled(*from.offset(offset).cast::<T>(), scale) };
+    }
+}
+
+unsafe fn gather_bits<T: Copy>(from: *const u8, offsets: &[isize], to: *mut u8, _: f64) {
+    for (i, &offset) in offsets.iter().enumerate() {
+        // SAFETY: the promise of `Conversion::gather`.
+        unsafe { *to.cast::<T>().add(i) = *from.offset(offset).cast::<T>() };
+    }
+}
+
+/// Writes consecutive elements to the places that lie `offsets` bytes from `to`.
+///
+/// # Safety
+/// The elements are readable, the places writable, and both aligned.
+pub(crate) unsafe fn scatter(dtype: DType, from: *const u8, to: *mut u8, offsets: &[isize]) {
+    with_element!(dtype, T => for (i, &offset) in offsets.iter().enumerate() {
+        // SAFETY: the caller's promise.
+        unsafe { *to.offset(offset).cast::<T>() = *from.cast::<T>().add(i) };
+    });
+}
+
+/// Sets `len` elements to `value`, rounded to their type.
+///
+/// # Safety
+/// They are writable and aligned.
+pub(crate) unsafe fn fill(dtype: DType, to: *mut u8, len: usize, value: f64) {
+    with_element!(dtype, T => {
+        let value = T::round_f64(value);
+        // SAFETY: the caller's promise.
+        (0..len).for_each(|i| unsafe { to.cast::<T>().add(i).write(value) });
+    });
+}

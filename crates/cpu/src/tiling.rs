@@ -1,0 +1,87 @@
+//! Divides the output into tiles. No result depends on where they are cut.
+
+use crate::grid::{Grid, Tile};
+
+/// What an algorithm asks of its tiles.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Wishes {
+    /// The most columns whose working set stays in the cache.
+    pub columns: usize,
+    /// What starting a tile costs, in rows of output.
+    pub extra_rows: f64,
+    /// What each row of a tile costs beyond its own columns, in columns.
+    pub extra_columns: f64,
+}
+
+/// Strips of columns, cut into bands of rows, for each plane and phase.
+#[derive(Debug, Clone)]
+pub(crate) struct Tiling {
+    /// The most columns in a tile.
+    pub strip: usize,
+    band: usize,
+    strips: usize,
+    bands: usize,
+    phases: usize,
+    pub count: usize,
+}
+
+/// Strips are whole multiples of this many elements, which is a whole number of blocks at any level.
+const GRAIN: usize = 64;
+/// The fixed cost of a row, in elements.
+const ROW_OVERHEAD: f64 = 96.0;
+
+impl Tiling {
+    pub fn new(grid: &Grid, wishes: Wishes, threads: usize) -> Self {
+        let phases = grid.phases.count.min(grid.y.output);
+        let (rows, columns) = (grid.y.output.div_ceil(phases), grid.x.output);
+        let grain = if grid.channels <= 4 { GRAIN } else { GRAIN.div_ceil(grid.channels) };
+        let cut = |strips: usize, bands: usize| {
+            let strip = columns.div_ceil(strips).next_multiple_of(grain).min(columns);
+            let band = rows.div_ceil(bands);
+            let (strips, bands) = (columns.div_ceil(strip), rows.div_ceil(band));
+            Self {
+                strip,
+                band,
+                strips,
+                bands,
+                phases,
+                count: grid.planes * phases * strips * bands,
+            }
+        };
+        let fewest = cut(columns.div_ceil(wishes.columns.max(1)), 1);
+        if threads == 1 {
+            return fewest;
+        }
+        let time = |tiling: &Self| {
+            let overhead = wishes.extra_columns + ROW_OVERHEAD / grid.channels as f64;
+            let tile = (tiling.band as f64 + wishes.extra_rows) * (tiling.strip as f64 + overhead);
+            // Threads start and run unevenly, so some wait for part of a tile at the end.
+            tile * (tiling.count.div_ceil(threads) as f64 + 0.4)
+        };
+        let mut best = fewest.clone();
+        for strips in [1, 2, 3, 4, 6, 8, 16].map(|factor| fewest.strips * factor) {
+            let across = cut(strips, 1).count;
+            for rounds in [1, 2, 3, 4, 8, 16] {
+                let candidate = cut(strips, (rounds * threads / across).max(1));
+                if time(&candidate) < time(&best) {
+                    best = candidate;
+                }
+            }
+        }
+        best
+    }
+
+    /// Neighbouring indices lie side by side, so that threads share the input rows that they fetch.
+    pub fn tile(&self, grid: &Grid, index: usize) -> Tile {
+        let (index, strip) = (index / self.strips, index % self.strips);
+        let (index, band) = (index / self.bands, index % self.bands);
+        let (plane, phase) = (index / self.phases, index % self.phases);
+        let rows = (grid.y.output - phase).div_ceil(grid.phases.count);
+        Tile {
+            plane,
+            phase,
+            rows: band * self.band..((band + 1) * self.band).min(rows),
+            columns: strip * self.strip..((strip + 1) * self.strip).min(grid.x.output),
+        }
+    }
+}
