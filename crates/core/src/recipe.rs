@@ -104,6 +104,11 @@ impl Recipe {
         }
     }
 
+    /// The seconds that the back end expects this recipe to take.
+    pub fn expected_seconds(&self) -> f64 {
+        self.estimates.first().map_or(0.0, |&(_, seconds)| seconds)
+    }
+
     /// The roundings that one pass of the algorithm may spend.
     pub const fn roundings_per_pass(&self) -> usize {
         match self.algorithm {
