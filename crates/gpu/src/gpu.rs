@@ -1,0 +1,143 @@
+use std::collections::{BTreeMap, HashMap};
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+
+use faltung_core::Result;
+use faltung_cpu::Cpu;
+
+use crate::Target;
+use crate::driver::{Cuda, Driver, Function, Slot, Stream, Vm};
+use crate::kernels::Spec;
+
+/// A device and the stream that work is queued on. Clones share the device, its memory and its kernels.
+#[derive(Clone)]
+pub struct Gpu {
+    pub(crate) device: Arc<Device>,
+    pub(crate) stream: Stream,
+    /// Copies host arrays into and out of pinned memory.
+    pub(crate) cpu: Cpu,
+}
+
+pub(crate) struct Device {
+    pub driver: Box<dyn Driver>,
+    pub target: Target,
+    kernels: Mutex<HashMap<Spec, Compiled>>,
+    pub idle_slots: Mutex<Vec<Slot>>,
+}
+
+type Compiled = Arc<OnceLock<Result<Arc<Function>>>>;
+
+/// The GPUs that this process has started, by ordinal.
+static OPEN: Mutex<BTreeMap<usize, Arc<Device>>> = Mutex::new(BTreeMap::new());
+
+/// No state here can be left half-changed, so a panic elsewhere need not spread.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Device {
+    fn new(driver: impl Driver + 'static, target: Target) -> Arc<Self> {
+        Arc::new(Self {
+            driver: Box::new(driver),
+            target,
+            kernels: Mutex::default(),
+            idle_slots: Mutex::default(),
+        })
+    }
+
+    /// Compiles a kernel once, without holding up threads that want another.
+    pub(crate) fn kernel(&self, spec: &Spec) -> Result<Arc<Function>> {
+        let cell = lock(&self.kernels).entry(spec.clone()).or_default().clone();
+        let compile =
+            || self.driver.compile(spec.name(), &spec.ptx(self.target.arch)).map(Arc::from);
+        // A failure may be for lack of memory, so the next call tries again.
+        cell.get_or_init(compile).clone().inspect_err(|_| _ = lock(&self.kernels).remove(spec))
+    }
+}
+
+impl Drop for Device {
+    fn drop(&mut self) {
+        for slot in lock(&self.idle_slots).drain(..) {
+            // SAFETY: an idle slot has no work in flight.
+            unsafe { self.driver.delete_slot(&slot) };
+        }
+    }
+}
+
+impl Gpu {
+    fn new(device: Arc<Device>) -> Self {
+        Self { device, stream: 0, cpu: Cpu::new() }
+    }
+
+    /// The number of NVIDIA GPUs, or why there are none.
+    pub fn cuda_count() -> Result<usize> {
+        Cuda::count()
+    }
+
+    /// An NVIDIA GPU. The first call for a device starts it, and later ones share it.
+    pub fn cuda(ordinal: usize) -> Result<Self> {
+        let mut open = lock(&OPEN);
+        if let Some(device) = open.get(&ordinal) {
+            return Ok(Self::new(device.clone()));
+        }
+        let cuda = Cuda::open(ordinal)?;
+        let target = cuda.target;
+        Ok(Self::new(open.entry(ordinal).or_insert(Device::new(cuda, target)).clone()))
+    }
+
+    /// Whether this process has already paid for starting a GPU.
+    pub fn is_cuda_open(ordinal: usize) -> bool {
+        lock(&OPEN).contains_key(&ordinal)
+    }
+
+    /// A GPU that is given the kernels and schedules of another `target`, for tests of older generations. The
+    /// target must ask for no more than the GPU has.
+    pub fn cuda_as(ordinal: usize, target: Target) -> Result<Self> {
+        Ok(Self::new(Device::new(Cuda::open(ordinal)?, target)))
+    }
+
+    /// The PTX virtual machine, posing as `target`. With `checked` it also looks for races and for reads of
+    /// uninitialised memory.
+    pub fn vm(target: Target, checked: bool) -> Self {
+        Self::new(Device::new(Vm::new(checked), target))
+    }
+
+    /// Queues work on a CUDA stream rather than the legacy default stream.
+    ///
+    /// # Safety
+    /// `stream` is a stream of this device's primary context, and outlives all that is made from the result.
+    /// The caller orders it with any other stream that uses the same device memory.
+    #[must_use]
+    pub unsafe fn on_stream(self, stream: usize) -> Self {
+        Self { stream, ..self }
+    }
+
+    /// Chooses the threads that move host arrays.
+    #[must_use]
+    pub fn with_cpu(self, cpu: Cpu) -> Self {
+        Self { cpu, ..self }
+    }
+
+    /// What plans are made for.
+    pub fn target(&self) -> Target {
+        self.device.target
+    }
+
+    /// Waits for all queued work.
+    pub fn synchronize(&self) -> Result<()> {
+        // SAFETY: the stream is the default one or was vouched for.
+        unsafe { self.device.driver.synchronize(self.stream) }
+    }
+}
+
+impl fmt::Display for Gpu {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.device.driver.description())
+    }
+}
+
+impl fmt::Debug for Gpu {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Gpu({self})")
+    }
+}

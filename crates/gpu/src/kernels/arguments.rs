@@ -1,0 +1,174 @@
+//! What the host passes to every kernel, and how a kernel reads it.
+
+use bytemuck::{Pod, Zeroable};
+use faltung_core::{Axis, Layout};
+use faltung_ptx::{Builder, Global, Parameter, Ptr, Val};
+
+/// An array in device memory. Strides are in bytes.
+#[derive(Debug, Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct ArrayArgs {
+    pub address: u64,
+    pub plane: i64,
+    pub row: i64,
+    pub column: i64,
+    pub channel: i64,
+    pub row_len: i32,
+    /// Whether rows can be accessed in whole vectors.
+    pub aligned: i32,
+}
+
+impl ArrayArgs {
+    /// `aligned` says whether every row starts at a multiple of `vector` bytes.
+    pub(crate) fn new(address: u64, layout: &Layout, vector: usize) -> Self {
+        let (shape, size) = (layout.shape(), layout.dtype().size() as i64);
+        let [plane, row, column, channel] = layout.strides().to_array().map(|s| s as i64 * size);
+        let taken = |side: usize, stride: i64| if side > 1 { stride.cast_unsigned() } else { 0 };
+        let starts = address | taken(shape.planes, plane) | taken(shape.height, row);
+        let aligned = starts.is_multiple_of(vector as u64).into();
+        Self { address, plane, row, column, channel, row_len: layout.row_len() as i32, aligned }
+    }
+}
+
+/// An [`Axis`] and its border's [`Fold`](faltung_core::Fold).
+#[derive(Debug, Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct AxisArgs {
+    pub len: i32,
+    pub outputs: i32,
+    pub taps: i32,
+    pub stride: i32,
+    pub dilation: i32,
+    pub before: i32,
+    /// No output reads this position or a later one, so it may hold anything.
+    pub end: i32,
+    pub constant: i32,
+    pub clamp: i32,
+    pub period: i32,
+    pub mirror: i32,
+}
+
+impl From<Axis> for AxisArgs {
+    fn from(axis: Axis) -> Self {
+        let fold = axis.fold();
+        Self {
+            len: axis.input as i32,
+            outputs: axis.output as i32,
+            taps: axis.taps as i32,
+            stride: axis.stride as i32,
+            dilation: axis.dilation as i32,
+            before: axis.before as i32,
+            end: axis.footprint(0..axis.output).end as i32,
+            constant: fold.constant.into(),
+            clamp: fold.clamp.into(),
+            period: fold.period as i32,
+            mirror: fold.mirror as i32,
+        }
+    }
+}
+
+/// The first parameter of every kernel.
+#[derive(Debug, Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Args {
+    pub input: ArrayArgs,
+    pub output: ArrayArgs,
+    /// Taps too many for a parameter, or the sums over groups of rows.
+    pub table: ArrayArgs,
+    pub y: AxisArgs,
+    pub x: AxisArgs,
+    /// The constant border in the input's type, repeated to fill the field.
+    pub cval_elements: [u32; 2],
+    /// The constant border in the type of the sums.
+    pub cval: u64,
+    /// A factor on each input of a floating-point box sum, which keeps it from overflowing.
+    pub gain: u64,
+    /// A factor on each result.
+    pub scale: u64,
+    pub channels: i32,
+    /// How much one block takes on; each kernel says of what.
+    pub span: i32,
+    /// Added to the block's y and z, where a grid is too large for one launch.
+    pub first_block: [i32; 2],
+}
+
+/// A block's view of [`Args`].
+#[derive(Clone, Copy)]
+pub(super) struct Context<'k> {
+    pub k: &'k Builder,
+    pub args: Parameter<'k, Args>,
+    pub y: Parameter<'k, AxisArgs>,
+    pub x: Parameter<'k, AxisArgs>,
+    pub block_x: Val<'k, i32>,
+    pub block_y: Val<'k, i32>,
+    plane: Val<'k, i32>,
+}
+
+impl<'k> Context<'k> {
+    pub fn new(k: &'k Builder) -> Self {
+        let args = k.parameter::<Args>();
+        let [block_x, block_y, plane] = k.block();
+        Self {
+            k,
+            args,
+            y: args.field(|a| &a.y),
+            x: args.field(|a| &a.x),
+            block_x,
+            block_y: block_y + args.get(|a| &a.first_block[0]),
+            plane: plane + args.get(|a| &a.first_block[1]),
+        }
+    }
+
+    /// This block's plane of an array.
+    pub fn plane_of(self, select: impl Fn(&Args) -> &ArrayArgs) -> Plane<'k> {
+        let array = self.args.field(select);
+        let offset = self.plane.convert::<i64>() * array.get(|a| &a.plane);
+        Plane { array, origin: array.get(|a| &a.address).pointer() + offset }
+    }
+}
+
+/// One plane of an array.
+#[derive(Clone, Copy)]
+pub(super) struct Plane<'k> {
+    array: Parameter<'k, ArrayArgs>,
+    pub origin: Ptr<'k, Global>,
+}
+
+impl<'k> Plane<'k> {
+    pub fn pitch(self) -> Val<'k, i64> {
+        self.array.get(|a| &a.row)
+    }
+
+    pub fn row_len(self) -> Val<'k, i32> {
+        self.array.get(|a| &a.row_len)
+    }
+
+    pub fn aligned(self) -> Val<'k, bool> {
+        self.array.get(|a| &a.aligned).ne(0)
+    }
+
+    pub fn row(self, row: Val<'k, i32>) -> Ptr<'k, Global> {
+        self.origin + row.convert::<i64>() * self.pitch()
+    }
+
+    /// The bytes from the start of a row to a channel of a pixel.
+    pub fn across(self, pixel: Val<'k, i32>, channel: Val<'k, i32>) -> Val<'k, i64> {
+        let to_pixel = pixel.convert::<i64>() * self.array.get(|a| &a.column);
+        channel.convert::<i64>().mul_add(self.array.get(|a| &a.channel), to_pixel)
+    }
+}
+
+/// [`Fold::source`](faltung_core::Fold::source) on the device; -1 stands for the constant.
+pub(super) fn source<'k>(axis: Parameter<'k, AxisArgs>, position: Val<'k, i32>) -> Val<'k, i32> {
+    let (k, len) = (position.builder(), axis.get(|a| &a.len));
+    let source = k.var(position);
+    k.when(position.reinterpret::<u32>().ge(len.reinterpret()), || {
+        let period = axis.get(|a| &a.period);
+        let remainder = position % period;
+        let place = remainder.lt(0).select(remainder + period, remainder);
+        let folded = place.lt(len).select(place, axis.get(|a| &a.mirror) - place);
+        let inside = axis.get(|a| &a.clamp).ne(0).select(position.min(len - 1).max(0), folded);
+        source.set(axis.get(|a| &a.constant).ne(0).select(-1, inside));
+    });
+    source.get()
+}

@@ -1,0 +1,104 @@
+//! The kernel generators. A [`Spec`] holds all that a kernel's text depends on: types and the kernel's shape,
+//! never the image's size, the border or the values of the weights.
+
+mod arguments;
+mod boxes;
+mod direct;
+mod element;
+mod gather;
+mod line;
+mod separable;
+mod store;
+mod table;
+mod tile;
+
+use faltung_core::DType;
+use faltung_ptx::{Arch, Builder};
+
+pub(crate) use arguments::{Args, ArrayArgs, AxisArgs};
+pub(crate) use boxes::{BoxSums, GROUP};
+pub(crate) use direct::{Direct, DirectTaps};
+pub(crate) use element::{Types, encode};
+pub(crate) use gather::Gather;
+pub(crate) use line::LineTaps;
+pub(crate) use separable::Separable;
+pub(crate) use store::Patch;
+pub(crate) use table::TABLE_CHUNK;
+pub(crate) use tile::{CHUNK, Halo, Tile};
+
+pub(crate) const WARP: usize = 32;
+
+/// One kernel. Its first parameter is [`Args`]; some take their taps as a second.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) enum Spec {
+    Direct(Direct),
+    Gather(Gather),
+    Separable(Separable),
+    /// The sums over groups of rows that [`Spec::Box`] starts from.
+    RowGroups(BoxSums),
+    Box(BoxSums),
+    /// Copies its second parameter into the table.
+    FillTable,
+}
+
+/// Calls a generator with the Rust type of the sums.
+macro_rules! generate {
+    ($spec:ident.$generator:ident($k:expr)) => {
+        match $spec.types.sums {
+            DType::I32 => $spec.$generator::<i32>($k),
+            DType::F32 => $spec.$generator::<f32>($k),
+            _ => $spec.$generator::<f64>($k),
+        }
+    };
+}
+
+impl Spec {
+    /// The entry point's name.
+    pub(crate) const fn name(&self) -> &'static str {
+        match self {
+            Self::Direct(Direct { taps: DirectTaps::Copy, .. }) => "copy",
+            Self::Direct(Direct { taps: DirectTaps::Unrolled(_), .. }) => "direct",
+            Self::Direct(Direct { taps: DirectTaps::Pieces, .. }) => "pieces",
+            Self::Gather(_) => "gather",
+            Self::Separable(_) => "separable",
+            Self::RowGroups(_) => "row_groups",
+            Self::Box(_) => "box",
+            Self::FillTable => "fill_table",
+        }
+    }
+
+    pub(crate) const fn threads(&self) -> usize {
+        match self {
+            Self::Direct(Direct { patch, .. }) | Self::Separable(Separable { patch, .. }) => {
+                patch.warps * WARP
+            }
+            Self::Gather(_) => Gather::THREADS,
+            Self::RowGroups(_) => BoxSums::ROW_GROUP_THREADS,
+            Self::Box(sums) => sums.threads,
+            Self::FillTable => TABLE_CHUNK / CHUNK,
+        }
+    }
+
+    /// How the kernel stores, if it stores vectors.
+    pub(crate) const fn patch(&self) -> Option<Patch> {
+        match self {
+            Self::Direct(Direct { patch, .. }) | Self::Separable(Separable { patch, .. }) => {
+                Some(*patch)
+            }
+            _ => None,
+        }
+    }
+
+    pub(crate) fn ptx(&self, arch: Arch) -> String {
+        let k = Builder::new(self.name(), self.threads(), arch);
+        match self {
+            Self::Direct(spec) => generate!(spec.generate(&k)),
+            Self::Gather(spec) => generate!(spec.generate(&k)),
+            Self::Separable(spec) => generate!(spec.generate(&k)),
+            Self::RowGroups(spec) => generate!(spec.generate_row_groups(&k)),
+            Self::Box(spec) => generate!(spec.generate(&k)),
+            Self::FillTable => table::generate(&k),
+        }
+        k.finish()
+    }
+}

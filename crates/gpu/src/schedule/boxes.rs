@@ -1,0 +1,127 @@
+//! Schedules for box sums.
+
+use faltung_core::{Axis, Border, DType, Pair, Result, Shape};
+
+use super::separable::MAX_FUSED_TAPS;
+use super::{Buffer, Operand, Pass, Schedule, Scheduler, Step, knob};
+use crate::kernels::{BoxSums, GROUP, LineTaps, Spec};
+
+/// The input columns that a block sums into groups of rows.
+const ROW_GROUP_SPAN: usize = 1024;
+
+impl Pass {
+    /// The pass with the power of two that keeps a float sum over its box from overflowing made up for in the
+    /// scale, and that gain.
+    fn damped(self) -> (Self, f64) {
+        if self.input.layout.dtype().is_integer() {
+            return (self, 1.0);
+        }
+        let taps = (self.y.taps as f64 * self.x.taps as f64).log2().ceil().exp2();
+        (Self { scale: self.scale * taps, ..self }, 1.0 / taps)
+    }
+}
+
+impl Scheduler<'_> {
+    pub(super) fn box_sums(self, mut pass: Pass) -> Result<Schedule> {
+        if self.recipe.exact && pass.sums == DType::F32 {
+            // Integer sums spare the conversion of every input.
+            pass.sums = DType::I32;
+        }
+        let (rows, columns) = (pass.y.taps, pass.x.taps);
+        let fused = self.tiled(pass, |pass| {
+            let (pass, gain) = pass.damped();
+            (rows.max(columns) <= MAX_FUSED_TAPS).then_some(())?;
+            let step = self.fused(
+                pass,
+                pass.types(),
+                Pair { y: LineTaps::Ones(rows), x: LineTaps::Ones(columns) },
+            )?;
+            Some(Step { gain, ..step }.into())
+        });
+        let (damped, gain) = pass.damped();
+        // A box too wide for shared memory is summed across by summing the transposed image down.
+        let grouped = self.grouped(pass).or_else(|| {
+            let (down, across) = damped.split(&vec![gain; rows]).ok()?;
+            Some(
+                self.grouped(Pass { scale: gain, ..down })?
+                    .then(self.grouped(across.transposed())?),
+            )
+        });
+        match knob("BOX", 0) {
+            1 => return Ok(fused.unwrap()),
+            2 => return Ok(grouped.unwrap()),
+            _ => {}
+        }
+        Ok(self
+            .two_passes(damped, &vec![gain; rows], &vec![1.0; columns])?
+            .or_faster([fused, grouped]))
+    }
+
+    fn grouped(self, pass: Pass) -> Option<Schedule> {
+        let (pass @ Pass { y, x, .. }, gain) = pass.damped();
+        let (input, channels) = (pass.input.layout, pass.channels());
+        let pitch_fits =
+            input.strides().row.unsigned_abs() * input.dtype().size() <= i32::MAX as usize;
+        ([y.stride, y.dilation, x.stride, x.dilation] == [1; 4] && pitch_fits).then_some(())?;
+        let short = |axis: Axis| Some(axis.taps).filter(|&taps| taps < GROUP);
+        let mut sums = BoxSums {
+            types: pass.types(),
+            channels,
+            threads: knob("BT", 512),
+            short: Pair { y: short(y), x: short(x) },
+            constant_rows: y.border == Border::Constant,
+        };
+
+        // Two blocks on a multiprocessor overlap their phases; one has room for a wider box.
+        let widest = |bytes: usize| {
+            let spans = (1..).map(|groups| groups * GROUP);
+            spans.take_while(|&span| sums.shared_bytes(span, x.taps) <= bytes).last()
+        };
+        let shared = self.target.shared_bytes;
+        let most = match widest(shared / knob("BB", 2) - 1024)
+            .filter(|&span| span >= x.taps * knob("BH", 2))
+        {
+            Some(span) => span,
+            None => {
+                let span = widest(shared).filter(|&span| 2 * span >= x.taps)?;
+                sums.threads = 1024;
+                span
+            }
+        };
+        let across = x.output.div_ceil(most);
+        let span = x.output.div_ceil(across).next_multiple_of(GROUP);
+        let down = y.output.div_ceil(GROUP);
+
+        let (mut schedule, mut table) = (Schedule::default(), None);
+        if sums.short.y.is_none() && !input.shape().is_empty() {
+            let groups = down + (y.taps + 1 - GROUP) / GROUP;
+            let shape = Shape { height: 2 * groups, ..input.shape() };
+            table = Some(Operand::scratch(Buffer::Table, pass.sums, shape).ok()?);
+            let pass = Pass { output: table?, ..pass };
+            let step = Step::new(
+                Spec::RowGroups(sums.clone()),
+                pass,
+                input.row_len().div_ceil(ROW_GROUP_SPAN),
+                groups,
+            );
+            let step = Step {
+                table,
+                gain,
+                span: ROW_GROUP_SPAN,
+                shared_bytes: BoxSums::ROW_LIST_BYTES,
+                ..step
+            };
+            schedule = step.costing(self.target, (GROUP * ROW_GROUP_SPAN * 6) as f64).into();
+        }
+        let shared_bytes = sums.shared_bytes(span, x.taps);
+        let instructions = (GROUP * channels * ((span + x.taps) * 25 + span * 25)) as f64;
+        let step = Step {
+            table,
+            gain,
+            span,
+            shared_bytes,
+            ..Step::new(Spec::Box(sums), pass, across, down)
+        };
+        Some(schedule.then(step.costing(self.target, instructions).into()))
+    }
+}

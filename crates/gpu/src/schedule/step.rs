@@ -1,0 +1,143 @@
+use faltung_core::{DType, Layout};
+
+use super::{Buffer, Operand, Pass};
+use crate::Target;
+use crate::driver::Launch;
+use crate::kernels::{Args, ArrayArgs, CHUNK, Spec, Types, encode};
+
+/// One kernel with all that it is launched with, but for the addresses.
+#[derive(Debug, Clone)]
+pub(crate) struct Step {
+    pub spec: Spec,
+    pub pass: Pass,
+    pub table: Option<Operand>,
+    /// The second parameter, if the kernel has one.
+    pub taps: Vec<u8>,
+    /// Blocks across and down each plane, and planes.
+    pub grid: [usize; 3],
+    pub shared_bytes: usize,
+    pub span: usize,
+    pub gain: f64,
+    pub seconds: f64,
+}
+
+/// The limit of a grid's y and z.
+const MAX_BLOCKS: usize = 65535;
+const LAUNCH_SECONDS: f64 = 2e-6;
+/// The instructions a second that a multiprocessor sustains over all its lanes.
+const INSTRUCTION_RATE: f64 = 128.0 * 1.5e9;
+
+impl Step {
+    pub(super) fn new(spec: Spec, pass: Pass, across: usize, down: usize) -> Self {
+        Self {
+            spec,
+            pass,
+            table: None,
+            taps: Vec::new(),
+            grid: [across, down, pass.output.layout.shape().planes],
+            shared_bytes: 0,
+            span: 0,
+            gain: 1.0,
+            seconds: LAUNCH_SECONDS,
+        }
+    }
+
+    /// Sets the expected time from the instructions that all the threads of one block issue.
+    pub(super) fn costing(self, target: &Target, block_instructions: f64) -> Self {
+        let bytes = |layout: Layout| {
+            // Scattered elements waste most of each sector.
+            let waste = if layout.has_packed_rows() { 1.0 } else { 4.0 };
+            layout.shape().len() as f64 * layout.dtype().size() as f64 * waste
+        };
+        let moving =
+            (bytes(self.pass.input.layout) + bytes(self.pass.output.layout)) / target.bandwidth;
+        let penalty = if self.pass.sums == DType::F64 { target.f64_penalty } else { 1.0 };
+        let rounds =
+            (self.grid.iter().product::<usize>() as f64 / target.multiprocessors as f64).max(1.0);
+        let computing = rounds * block_instructions * penalty / INSTRUCTION_RATE;
+        Self {
+            seconds: LAUNCH_SECONDS + moving.max(computing) + 0.2 * moving.min(computing),
+            ..self
+        }
+    }
+
+    pub(super) fn operands(&self) -> impl Iterator<Item = Operand> + use<> {
+        [self.pass.input, self.pass.output].into_iter().chain(self.table)
+    }
+
+    /// The launches that make up this step: one, unless the grid is too large.
+    pub(crate) fn launches(
+        &self,
+        address: impl Fn(Buffer) -> u64,
+    ) -> impl Iterator<Item = (Launch, Args)> {
+        let Pass { y, x, input, output, cval, sums, scale } = self.pass;
+        let array = |operand: Operand, vector| {
+            ArrayArgs::new(address(operand.buffer), &operand.layout, vector)
+        };
+        let number = |dtype, value| u64::from_le_bytes(encode(dtype, value));
+        let mut args = Args {
+            input: array(input, CHUNK),
+            output: array(output, CHUNK),
+            table: self.table.map_or_else(ArrayArgs::default, |table| array(table, CHUNK)),
+            y: y.into(),
+            x: x.into(),
+            cval_elements: bytemuck::cast(encode(input.layout.dtype(), cval)),
+            cval: number(sums, cval),
+            gain: number(sums, self.gain),
+            scale: number(if sums == DType::F64 { sums } else { DType::F32 }, scale),
+            channels: self.pass.channels() as i32,
+            span: self.span as i32,
+            first_block: [0; 2],
+        };
+        let mut shared_bytes = self.shared_bytes;
+        if let Some(patch) = self.spec.patch() {
+            let dtype = output.layout.dtype();
+            args.output = array(output, CHUNK.min(patch.columns * dtype.size()));
+            if args.output.aligned == 0 || !output.layout.row_len().is_multiple_of(patch.columns) {
+                args.output.aligned = 0;
+                shared_bytes += patch.staging_bytes(dtype);
+            }
+        }
+
+        let (threads, [across, down, planes]) = (self.spec.threads(), self.grid);
+        let parts = |blocks: usize| {
+            (0..blocks).step_by(MAX_BLOCKS).map(move |at| (at, MAX_BLOCKS.min(blocks - at)))
+        };
+        parts(planes).flat_map(move |(first_plane, planes)| {
+            parts(down).map(move |(first_row, down)| {
+                let grid = [across, down, planes].map(|blocks| blocks as u32);
+                let first_block = [first_row as i32, first_plane as i32];
+                (
+                    Launch { grid, threads: threads as u32, shared_bytes: shared_bytes as u32 },
+                    Args { first_block, ..args },
+                )
+            })
+        })
+    }
+}
+
+impl Pass {
+    pub(super) fn types(&self) -> Types {
+        let (input, output) = (self.input.layout.dtype(), self.output.layout.dtype());
+        let scaled = self.scale != 1.0 || self.sums == DType::I32 && output != DType::I32;
+        Types { input, sums: self.sums, output, scaled, subnormal: false }
+    }
+
+    /// The pass and the types for weighted tiles, and the factor that the (first) taps then need.
+    pub(super) fn weighted(self, taps: &[f64]) -> (Self, Types, f64) {
+        let unsigned = matches!(self.input.layout.dtype(), DType::U8 | DType::U16);
+        if !unsigned || self.sums != DType::F32 {
+            return (self, self.types(), 1.0);
+        }
+        // Taps that total 2^100 bring subnormal inputs back into the normal range, with room on both sides.
+        let magnitude = taps.iter().map(|tap| tap.abs()).sum::<f64>().max(1e-18).log2().ceil();
+        let pass = Self { scale: self.scale * (49.0 + magnitude).exp2(), ..self };
+        (pass, Types { subnormal: true, scaled: true, ..pass.types() }, (100.0 - magnitude).exp2())
+    }
+
+    pub(super) fn encode_taps(&self, taps: impl IntoIterator<Item = f64>) -> Vec<u8> {
+        taps.into_iter()
+            .flat_map(|tap| encode(self.sums, tap).into_iter().take(self.sums.size()))
+            .collect()
+    }
+}
