@@ -13,6 +13,10 @@ use crate::{Error, Result};
 
 const MAX_FILE_MIB: u64 = 256;
 
+/// Taken for comments, these would silently remove a row or a column.
+const SPREADSHEET_ERRORS: [&str; 7] =
+    ["#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"];
+
 /// Parses a table that was typed, such as `1 2 1; 2 4 2; 1 2 1`. On a single line, semicolons end rows.
 pub fn parse_kernel(text: &str) -> Result<Kernel> {
     parse(text.trim_start_matches('\u{feff}'), Origin::Typed)
@@ -73,10 +77,12 @@ fn parse(text: &str, origin: Origin) -> Result<Kernel> {
 /// A line without its comment, with plain minus signs and with no spaces inside fractions.
 fn content(line: &str) -> String {
     // A percent sign after a number is no comment. `sep=` is Excel's hint at the separator.
-    if ["%", "sep=", "\"#"].iter().any(|start| line.trim_start().starts_with(start)) {
+    if ["%", "sep=", "```"].iter().any(|start| line.trim_start().starts_with(start)) {
         return String::new();
     }
-    let end = ["#", "//"].iter().filter_map(|mark| line.find(mark)).min().unwrap_or(line.len());
+    let starts_comment = |&at: &usize| !SPREADSHEET_ERRORS.iter().any(|e| line[at..].starts_with(e));
+    let hash = line.find('#').filter(starts_comment);
+    let end = hash.into_iter().chain(line.find("//")).min().unwrap_or(line.len());
     let parts: Vec<&str> = line[..end].split('/').map(|part| part.trim_matches(' ')).collect();
     parts.join("/").replace(['−', '–'], "-")
 }
@@ -208,7 +214,7 @@ impl<'a> Row<'a> {
         match weight {
             Some(weight) if weight.is_finite() => Ok(weight),
             Some(_) => self.fail(format!("{} is not finite", shown())),
-            None => self.fail(format!("{} is not a number (comments start with #)", shown())),
+            None => self.fail(format!("{} is not a number (start a comment with \"# \")", shown())),
         }
     }
 

@@ -46,6 +46,7 @@ fn a_bad_table_gets_its_line_and_cause() {
         ("left,right\n1,2", 1, "\"left\" is not a number"),
         ("1 2\n3 5%", 2, "not a number"),
         ("1 2\n3 1/0", 2, "not finite"),
+        ("1,2\n#DIV/0!,4", 2, "not a number"),
         ("nan", 1, "not finite"),
         ("2 * [1 2]", 1, "not a number"),
         ("0,25 0,5 0,25", 1, "ambiguous"),
