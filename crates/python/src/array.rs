@@ -1,0 +1,105 @@
+//! Arrays of any number of dimensions, wherever their memory is.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+
+use faltung::DType;
+use smallvec::SmallVec;
+
+use crate::error::{Result, invalid};
+
+/// One value for each dimension.
+pub type Dims<T> = SmallVec<[T; 4]>;
+
+/// Where the elements of an array lie. It owns nothing.
+pub struct Array {
+    pub address: u64,
+    pub dtype: DType,
+    pub shape: Dims<usize>,
+    /// In elements.
+    pub strides: Dims<isize>,
+}
+
+impl Array {
+    pub fn len(&self) -> usize {
+        self.shape.iter().copied().fold(1, usize::saturating_mul)
+    }
+
+    /// The dimensions as they lie in memory, outermost first. Those whose strides say nothing stay in place.
+    pub fn order(&self) -> Dims<usize> {
+        let mut order: Dims<usize> = (0..self.shape.len()).collect();
+        let telling = |&axis: &usize| self.shape[axis] > 1 && self.strides[axis] != 0;
+        let places: Dims<usize> = order.iter().copied().filter(telling).collect();
+        let mut sorted = places.clone();
+        sorted.sort_by_key(|&axis| Reverse(self.strides[axis].unsigned_abs()));
+        for (place, axis) in places.into_iter().zip(sorted) {
+            order[place] = axis;
+        }
+        order
+    }
+
+    fn bytes(&self) -> Range<i128> {
+        let (origin, size) = (i128::from(self.address), self.dtype.size() as i128);
+        let mut bytes = origin..origin + size;
+        for (&side, &stride) in self.shape.iter().zip(&self.strides) {
+            let reach = (side as i128 - 1) * stride as i128 * size;
+            bytes = bytes.start + reach.min(0)..bytes.end + reach.max(0);
+        }
+        bytes
+    }
+
+    pub fn may_overlap(&self, other: &Self) -> bool {
+        let (own, others) = (self.bytes(), other.bytes());
+        self.len() > 0 && other.len() > 0 && own.start < others.end && others.start < own.end
+    }
+
+    /// Fails unless this array can take a result of the given shape.
+    pub fn require_output(&self, shape: &[usize]) -> Result<()> {
+        if *self.shape != *shape {
+            return invalid(format!(
+                "out has shape {:?}, but the result has {shape:?}",
+                self.shape
+            ));
+        }
+        let mut covered = 1;
+        for axis in self.order().into_iter().rev().filter(|&axis| shape[axis] > 1) {
+            let stride = self.strides[axis].unsigned_abs();
+            if stride < covered && self.len() > 0 {
+                return invalid("out overlaps itself: some of its elements share memory");
+            }
+            covered = covered.saturating_add(stride.saturating_mul(shape[axis] - 1));
+        }
+        Ok(())
+    }
+}
+
+/// The strides of a contiguous array whose dimensions lie in the given order, in units of `step` an element.
+pub fn contiguous_strides(
+    shape: &[usize],
+    outermost_first: impl DoubleEndedIterator<Item = usize>,
+    mut step: usize,
+) -> Result<Dims<isize>> {
+    let mut strides = Dims::from_elem(0, shape.len());
+    for axis in outermost_first.rev() {
+        strides[axis] = step as isize;
+        step = step.saturating_mul(shape[axis].max(1));
+        if step > isize::MAX as usize {
+            return invalid(format!("the size of an array of shape {shape:?} overflows"));
+        }
+    }
+    Ok(strides)
+}
+
+/// The element type that NumPy's letter for a kind of number and a size in bytes stand for.
+pub fn element_type(kind: u8, size: usize) -> Option<DType> {
+    Some(match (kind, size) {
+        (b'u', 1) => DType::U8,
+        (b'i', 1) => DType::I8,
+        (b'u', 2) => DType::U16,
+        (b'i', 2) => DType::I16,
+        (b'i', 4) => DType::I32,
+        (b'f', 4) => DType::F32,
+        (b'f', 8) => DType::F64,
+        _ => return None,
+    })
+}

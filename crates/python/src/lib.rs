@@ -1,0 +1,29 @@
+//! `faltung._native`: filters arrays that the engine can walk as they are. The Python half of the package
+//! converts all others.
+
+mod array;
+mod cuda;
+mod error;
+mod host;
+mod kernel;
+mod options;
+mod plans;
+mod walk;
+
+#[pyo3::pymodule]
+mod _native {
+    #[pymodule_export]
+    use crate::cuda::{CudaArray, filter_cuda};
+    #[pymodule_export]
+    use crate::host::filter_host;
+    #[pymodule_export]
+    use crate::kernel::Kernel;
+    #[pymodule_export]
+    use crate::options::result_shape;
+    #[pymodule_export]
+    use crate::plans::{devices, get_threads, last_plan, set_threads};
+
+    #[pymodule_export]
+    #[allow(non_upper_case_globals)]
+    const __version__: &str = env!("CARGO_PKG_VERSION");
+}

@@ -1,0 +1,26 @@
+"""2-D convolution with kernels of any size, on the CPU or an NVIDIA GPU.
+
+>>> import faltung, numpy as np
+>>> photo = np.full((480, 640, 3), 200, np.uint8)
+>>> faltung.gaussian(photo, 8, axes=(0, 1))[0, 0]
+array([200, 200, 200], dtype=uint8)
+>>> "separable" in faltung.last_plan()
+True
+"""
+
+from faltung._filters import box, convolve, correlate, gaussian, pad, separable
+from faltung._native import __version__, devices, get_threads, last_plan, set_threads
+
+__all__ = [
+    "__version__",
+    "box",
+    "convolve",
+    "correlate",
+    "devices",
+    "gaussian",
+    "get_threads",
+    "last_plan",
+    "pad",
+    "separable",
+    "set_threads",
+]

@@ -1,0 +1,55 @@
+"""Other libraries' arrays in host memory."""
+
+import numpy as np
+import pytest
+
+import faltung
+import oracle
+from oracle import KERNEL, assert_close, image
+
+X = image((6, 7))
+EXPECTED = oracle.correlate(X, KERNEL)
+
+
+class OnlyDLPack:
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
+def test_dlpack_alone_is_enough():
+    assert_close(faltung.correlate(OnlyDLPack(X), OnlyDLPack(KERNEL)), EXPECTED)
+
+
+def test_torch():
+    torch = pytest.importorskip("torch")
+    x, kernel = torch.tensor(X), torch.tensor(KERNEL)
+    result = faltung.correlate(x, kernel, dtype=torch.float64)
+    assert result.dtype == torch.float64
+    assert_close(result, EXPECTED)
+    halves = faltung.correlate(x.bfloat16(), kernel.bfloat16())
+    assert halves.dtype == torch.bfloat16
+    np.testing.assert_allclose(halves.float().numpy(), EXPECTED, atol=1)
+    assert faltung.correlate(x, kernel, out=x) is x
+    assert_close(x, EXPECTED)
+
+
+def test_gradients_are_never_dropped():
+    torch = pytest.importorskip("torch")
+    x = torch.tensor(X, requires_grad=True)
+    for arguments, out in ((x, KERNEL), None), ((X, x), None), ((X, KERNEL), x):
+        with pytest.raises(ValueError, match="requires gradients"):
+            faltung.correlate(*arguments, out=out)
+    with torch.no_grad():
+        assert_close(faltung.correlate(x, KERNEL), EXPECTED)
+
+
+def test_jax():
+    jax = pytest.importorskip("jax")
+    x = jax.device_put(X, jax.devices("cpu")[0])
+    result = faltung.correlate(x, KERNEL)
+    assert result.device == x.device
+    assert_close(result, EXPECTED)
+    with pytest.raises(TypeError, match="never change"):
+        faltung.correlate(x, KERNEL, out=x)
+    with pytest.raises(TypeError, match="traced"):
+        jax.jit(lambda x: faltung.box(x, 3))(x)
