@@ -1,0 +1,1 @@
+"""Times faltung beside its peers. `scripts/bench --help` lists the options."""
