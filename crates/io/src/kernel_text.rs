@@ -80,7 +80,8 @@ fn content(line: &str) -> String {
     if ["%", "sep=", "```"].iter().any(|start| line.trim_start().starts_with(start)) {
         return String::new();
     }
-    let starts_comment = |&at: &usize| !SPREADSHEET_ERRORS.iter().any(|e| line[at..].starts_with(e));
+    let starts_comment =
+        |&at: &usize| !SPREADSHEET_ERRORS.iter().any(|e| line[at..].starts_with(e));
     let hash = line.find('#').filter(starts_comment);
     let end = hash.into_iter().chain(line.find("//")).min().unwrap_or(line.len());
     let parts: Vec<&str> = line[..end].split('/').map(|part| part.trim_matches(' ')).collect();

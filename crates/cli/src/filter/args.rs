@@ -1,0 +1,122 @@
+//! The options of `faltung filter`.
+
+use std::path::PathBuf;
+
+use clap::ArgGroup;
+use faltung::{Border, DType, Device, Method, Mode, Pair};
+use faltung_io::DEFAULT_MAX_PIXELS;
+
+use super::values::{color, mode, pair};
+
+const EXAMPLES: &str = "\
+Pairs are rows first; one value stands for both.
+
+Examples:
+  faltung filter photo.jpg --gaussian 8 -o soft.jpg
+  faltung filter photo.jpg --box 1x51 -o streaks.png
+  faltung filter photo.jpg --kernel '0 -1 0; -1 5 -1; 0 -1 0' -o sharp.jpg
+  faltung filter cells.png --kernel psf.csv --normalize --convolve -o seen.png
+  faltung filter panorama.jpg --gaussian 20 --border nearest,wrap -o soft.jpg
+  faltung filter scan.png --gaussian 1 --stride 2 --dtype u8 -o half.jpg";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES, allow_negative_numbers = true)]
+#[command(
+    override_usage = "faltung filter <INPUT> -o <FILE> <--box|--gaussian|--kernel> [OPTIONS]"
+)]
+#[command(group(ArgGroup::new("filter").required(true)))]
+pub struct Args {
+    /// A JPEG, PNG or PNM file
+    pub input: PathBuf,
+
+    /// The result: .jpg, .png, .pgm, .ppm, .pnm or .pam
+    #[arg(short, long, value_name = "FILE")]
+    pub output: PathBuf,
+
+    /// The mean over a window
+    #[arg(long = "box", value_name = "N|HxW", value_parser = pair::<usize>)]
+    #[arg(group = "filter", help_heading = "Filter")]
+    pub box_size: Option<Pair<usize>>,
+
+    /// A Gaussian blur
+    #[arg(long, value_name = "SIGMA[,SIGMA]", value_parser = pair::<f64>)]
+    #[arg(group = "filter", help_heading = "Filter")]
+    pub gaussian: Option<Pair<f64>>,
+
+    /// Any weights: a text file, or rows such as '1 2 1; 2 4 2; 1 2 1'
+    #[arg(long, value_name = "FILE|TABLE", allow_hyphen_values = true)]
+    #[arg(group = "filter", help_heading = "Filter")]
+    pub kernel: Option<PathBuf>,
+
+    /// Scale the weights to sum to 1
+    #[arg(long, alias = "normalise", help_heading = "Filter")]
+    pub normalize: bool,
+
+    /// Convolve instead of correlating, which turns the kernel by half a turn
+    #[arg(long, help_heading = "Filter")]
+    pub convolve: bool,
+
+    /// same, valid, full, or the padding as TOP,BOTTOM,LEFT,RIGHT
+    #[arg(long, default_value = "same", value_parser = mode, help_heading = "Geometry")]
+    pub mode: Mode,
+
+    /// constant, nearest, symmetric, reflect101 or wrap [default: symmetric in mode same, else constant]
+    #[arg(long, value_name = "NAME[,NAME]", value_parser = pair::<Border>)]
+    #[arg(help_heading = "Geometry")]
+    pub border: Option<Pair<Border>>,
+
+    /// The value of a constant border, on the input's scale [default: 0]
+    #[arg(long, value_name = "VALUE", help_heading = "Geometry")]
+    pub cval: Option<f64>,
+
+    /// The tap that lies on the output's own pixel, from 0 [default: size / 2]
+    #[arg(long, value_name = "Y,X", value_parser = pair::<usize>, help_heading = "Geometry")]
+    pub anchor: Option<Pair<usize>>,
+
+    /// Keep every N-th output
+    #[arg(long, value_name = "N[,N]", default_value = "1", value_parser = pair::<usize>)]
+    #[arg(help_heading = "Geometry")]
+    pub stride: Pair<usize>,
+
+    /// Spread the taps N pixels apart
+    #[arg(long, value_name = "N[,N]", default_value = "1", value_parser = pair::<usize>)]
+    #[arg(help_heading = "Geometry")]
+    pub dilation: Pair<usize>,
+
+    /// The output's bit depth, u8 or u16; white stays white [default: the input's]
+    #[arg(long, value_name = "TYPE", help_heading = "Files")]
+    pub dtype: Option<DType>,
+
+    /// Remove transparency by laying the picture on white, black or RRGGBB
+    #[arg(long, value_name = "COLOR", value_parser = color, help_heading = "Files")]
+    pub background: Option<[u8; 3]>,
+
+    /// The quality of JPEG output; above 90, colour keeps its full resolution [default: 90]
+    #[arg(long, value_name = "1..100", value_parser = clap::value_parser!(u8).range(1..=100))]
+    #[arg(help_heading = "Files")]
+    pub quality: Option<u8>,
+
+    /// Refuse an input or output with more pixels
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_MAX_PIXELS, help_heading = "Files")]
+    pub max_pixels: u64,
+
+    /// Allow the output to replace the input or the kernel file
+    #[arg(long, help_heading = "Files")]
+    pub force: bool,
+
+    /// auto, cpu, cuda, cuda:N or vm
+    #[arg(long, default_value = "auto", help_heading = "Computing")]
+    pub device: Device,
+
+    /// auto, or an algorithm such as direct, separable or box
+    #[arg(long, default_value = "auto", help_heading = "Computing")]
+    pub method: Method,
+
+    /// The most CPU threads to use, 0 for all
+    #[arg(long, value_name = "N", default_value_t = 0, help_heading = "Computing")]
+    pub threads: usize,
+
+    /// Print the plan and the time of each step
+    #[arg(long, help_heading = "Computing")]
+    pub explain: bool,
+}

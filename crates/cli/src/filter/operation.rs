@@ -1,0 +1,73 @@
+//! The filter that the options describe.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use faltung::{Border, Filter, Kernel, Mode, Shape};
+
+use super::Args;
+
+/// A kernel and the options that go with it.
+pub struct Operation<'a> {
+    args: &'a Args,
+    pub kernel: Kernel,
+}
+
+impl<'a> Operation<'a> {
+    pub fn new(args: &'a Args) -> Result<Self> {
+        let kernel = match (args.box_size, args.gaussian, &args.kernel) {
+            (Some(size), ..) => Kernel::box_mean(size).context("--box")?,
+            (_, Some(sigma), _) => Kernel::gaussian(sigma).context("--gaussian")?,
+            (.., Some(file_or_table)) => load_kernel(file_or_table)?,
+            _ => bail!("choose a filter: --box, --gaussian or --kernel"),
+        };
+        let kernel = if args.normalize { kernel.normalized()? } else { kernel };
+        if let Some(cval) = args.cval {
+            ensure!(cval.is_finite(), "--cval must be finite, not {cval}");
+            let constant = args.border.map_or(args.mode != Mode::Same, |border| {
+                [border.y, border.x].contains(&Border::Constant)
+            });
+            ensure!(constant, "--cval has no effect without --border constant");
+        }
+        Ok(Self { args, kernel })
+    }
+
+    pub fn filter(&self) -> Filter {
+        self.filter_with(self.kernel.clone())
+    }
+
+    /// The same geometry with other weights.
+    pub fn filter_with(&self, kernel: Kernel) -> Filter {
+        let Args { convolve, mode, border, anchor, stride, dilation, method, .. } = *self.args;
+        let mut filter =
+            if convolve { Filter::convolve(kernel) } else { Filter::correlate(kernel) };
+        if let Some(border) = border {
+            filter = filter.border(border);
+        }
+        if let Some(anchor) = anchor {
+            filter = filter.anchor(anchor);
+        }
+        filter.mode(mode).cval(self.cval()).stride(stride).dilation(dilation).method(method)
+    }
+
+    pub fn cval(&self) -> f64 {
+        self.args.cval.unwrap_or(0.0)
+    }
+
+    pub fn output_shape(&self, input: Shape) -> Result<Shape> {
+        Ok(self.filter().output_shape(input)?)
+    }
+}
+
+fn load_kernel(file_or_table: &Path) -> Result<Kernel> {
+    let shown = file_or_table.display();
+    let Some(table) = file_or_table.to_str().filter(|_| !file_or_table.exists()) else {
+        return faltung_io::read_kernel(file_or_table).with_context(|| shown.to_string());
+    };
+    faltung_io::parse_kernel(table).with_context(|| match table.contains(char::is_alphabetic) {
+        true if !table.contains([';', '\n']) => {
+            format!("--kernel: {shown} is no file, nor a table")
+        }
+        _ => "--kernel".into(),
+    })
+}

@@ -1,0 +1,41 @@
+//! Parsers for the values of options.
+
+use std::fmt::Display;
+use std::str::FromStr;
+
+use faltung::{Mode, Pair};
+
+/// Values between commas or the `x` of `3x5`. Brackets are ignored, so Python's tuples can be pasted.
+fn list<T: FromStr<Err: Display>>(text: &str) -> Result<Vec<T>, String> {
+    let text = text.replace(['(', ')', '[', ']'], "");
+    let values = text.split([',', 'x', 'X', '×']).map(|value| value.trim().parse::<T>());
+    values.collect::<Result<_, _>>().map_err(|error| error.to_string())
+}
+
+pub fn pair<T: FromStr<Err: Display> + Copy>(text: &str) -> Result<Pair<T>, String> {
+    match list::<T>(text)?[..] {
+        [both] => Ok(both.into()),
+        [y, x] => Ok(Pair { y, x }),
+        _ => Err("give one value, or two with rows first".into()),
+    }
+}
+
+pub fn mode(text: &str) -> Result<Mode, String> {
+    match list(text).as_deref() {
+        Ok(&[top, bottom, left, right]) => Ok(Mode::Padded((top, bottom), (left, right))),
+        _ => text.parse().map_err(|error| format!("{error}, or pad by TOP,BOTTOM,LEFT,RIGHT")),
+    }
+}
+
+pub fn color(text: &str) -> Result<[u8; 3], String> {
+    let text = text.to_ascii_lowercase();
+    let digits = match text.as_str() {
+        "white" => "ffffff",
+        "black" => "000000",
+        other => other.trim_start_matches('#'),
+    };
+    match u32::from_str_radix(digits, 16).map(u32::to_be_bytes) {
+        Ok([_, red, green, blue]) if digits.len() == 6 => Ok([red, green, blue]),
+        _ => Err("use white, black or six hexadecimal digits".into()),
+    }
+}

@@ -1,0 +1,48 @@
+//! The `faltung` command.
+
+mod devices;
+mod filter;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+const EXAMPLES: &str = "\
+Examples:
+  faltung filter photo.jpg --gaussian 8 -o soft.jpg
+  faltung filter --help";
+
+/// Filters images with a kernel of any size, on the CPU or an NVIDIA GPU
+#[derive(Parser)]
+#[command(name = "faltung", version, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Filter a JPEG, PNG or PNM picture
+    Filter(Box<filter::Args>),
+    /// List what --device can name on this machine
+    Devices,
+}
+
+fn main() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Filter(args) => filter::run(&args),
+        Command::Devices => devices::run(),
+    };
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    let _ = writeln!(io::stderr(), "error: {error:#}");
+    ExitCode::FAILURE
+}
+
+/// Prints a line. A reader that has seen enough, as `head` has, is no reason to fail.
+fn print(line: impl std::fmt::Display) -> io::Result<()> {
+    match writeln!(io::stdout(), "{line}") {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome,
+    }
+}
