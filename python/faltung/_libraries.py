@@ -1,6 +1,7 @@
 """What differs between array libraries. None is imported unless the caller has imported it."""
 
 import sys
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,12 @@ from faltung._options import Array
 # DLPack's numbers for kinds of memory, and CUDA's for a stream.
 _CUDA_MEMORY = (2, 13)
 _LEGACY_DEFAULT_STREAM = 1
+
+
+@cache
+def _name(dtype: np.dtype[Any]) -> str:
+    """Cached, as NumPy takes microseconds over it."""
+    return dtype.name
 
 
 class Stream(NamedTuple):
@@ -37,7 +44,7 @@ class Library:
         """NumPy's name for a type of NumPy's or of this library's."""
         if isinstance(dtype, str) and dtype == "bfloat16":
             return dtype
-        return str(np.dtype(dtype).name)
+        return _name(np.dtype(dtype))
 
     def type_of(self, x: Array) -> str:
         if hasattr(x, "dtype"):

@@ -1,4 +1,4 @@
-"""The definition of a filter, in plain NumPy."""
+"""The definition of a filter, in plain NumPy, and inputs for the tests."""
 
 import numpy as np
 
@@ -48,6 +48,11 @@ def image(shape, dtype=np.float32, seed=0):
 
 KERNEL = np.random.default_rng(1).random((3, 4)) / 6
 """Even, lopsided and not separable."""
+
+
+class OnlyDLPack:
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
 
 
 def assert_close(actual, exact):

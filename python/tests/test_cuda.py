@@ -7,7 +7,7 @@ import pytest
 
 import faltung
 import oracle
-from oracle import KERNEL, assert_close, image
+from oracle import KERNEL, OnlyDLPack, assert_close, image
 
 pytestmark = pytest.mark.skipif(
     not any(name.startswith("cuda") for name in faltung.devices()), reason="there is no GPU"
@@ -88,6 +88,14 @@ def test_strided_batches_in_place(gpu):
     x, out = block[1:, 1:, :, ::2], block[:2, :3, :, ::2]
     assert_close(gpu.download(faltung.correlate(x, KERNEL, axes=(2, 3))), expected)
     assert_close(gpu.download(faltung.correlate(x, KERNEL, axes=(2, 3), out=out)), expected)
+
+
+def test_dlpack_alone_is_enough(gpu):
+    x, out = gpu.upload(X), gpu.upload(X)
+    faltung.correlate(OnlyDLPack(x), KERNEL, out=OnlyDLPack(out))
+    assert_close(gpu.download(out), EXPECTED)
+    with pytest.raises(TypeError, match="pass out="):
+        faltung.correlate(OnlyDLPack(x), KERNEL)
 
 
 def test_negative_strides():

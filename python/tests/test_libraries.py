@@ -5,15 +5,10 @@ import pytest
 
 import faltung
 import oracle
-from oracle import KERNEL, assert_close, image
+from oracle import KERNEL, OnlyDLPack, assert_close, image
 
 X = image((6, 7))
 EXPECTED = oracle.correlate(X, KERNEL)
-
-
-class OnlyDLPack:
-    def __init__(self, array):
-        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
 
 
 def test_dlpack_alone_is_enough():

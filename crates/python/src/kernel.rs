@@ -1,6 +1,6 @@
 //! Kernels from Python values.
 
-use faltung::{Error, Filter, Layout, Shape, Strides, View};
+use faltung::{Element, Error, Filter, Shape, with_element};
 use pyo3::prelude::*;
 
 use crate::error::{Result, guard, invalid};
@@ -73,15 +73,14 @@ fn read(name: &str, weights: &Bound<'_, PyAny>, rank: usize) -> Result<Option<(S
         (&[columns], &[column]) if rank == 1 => (Shape::new(1, columns), 0, column),
         (shape, _) => return invalid(format!("{name} must be {rank}-D, but has shape {shape:?}")),
     };
-    let layout =
-        Layout::strided(array.dtype, shape, Strides { plane: 0, row, column, channel: 0 })?;
-    // SAFETY: the array is aligned and has this layout, and `weights` keeps it alive.
-    let view = unsafe { View::from_raw(array.address as *const u8, layout) };
     let mut values = Vec::new();
     (values.try_reserve_exact(shape.len()))
         .map_err(|_| Error::OutOfMemory(format!("a {shape} kernel does not fit")))?;
-    for i in (0..shape.height).take(shape.len()) {
-        values.extend((0..shape.width).filter_map(|j| view.get([0, i, j, 0])));
+    for i in (0..shape.height as isize).take(shape.len()) {
+        with_element!(array.dtype, T => values.extend((0..shape.width as isize).map(|j| {
+            // SAFETY: the index is inside the array, which is aligned and which `weights` keeps alive.
+            unsafe { (array.address as *const T).offset(i * row + j * column).read().to_f64() }
+        })));
     }
     Ok(Some((shape, values)))
 }
