@@ -158,7 +158,13 @@ def test_bad_arguments(gpu):
         faltung.box(gpu.upload(X.astype(np.int64)), 3)
     with pytest.raises(MemoryError):
         faltung.pad(x, ((2**20, 0), (2**20, 0)))
-    assert faltung.box(x[:0], 3).shape == (0, 170)
+
+
+def test_empty_arrays(gpu):
+    x = gpu.upload(X[:0])
+    assert faltung.box(x, 3).shape == (0, 170)
+    padded = faltung.pad(x, ((2, 0), (0, 0)), cval=5)
+    np.testing.assert_array_equal(gpu.download(padded), np.full((2, 170), 5))
 
 
 def test_torch_gradients_and_bfloat16():

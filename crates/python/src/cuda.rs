@@ -53,7 +53,10 @@ impl CudaArray {
             let strides = if tensor.strides.is_null() {
                 contiguous_strides(&shape, 0..shape.len(), 1)?
             } else {
-                list(tensor.strides).map(|stride| stride as isize).collect()
+                // CuPy divides its byte strides as unsigned numbers, so a negative one arrives without its
+                // top bits. Going through bytes restores them, and changes no valid stride.
+                let size = dtype.size() as i64;
+                list(tensor.strides).map(|step| (step.wrapping_mul(size) / size) as isize).collect()
             };
             let address = tensor.data as u64 + tensor.byte_offset;
             if !address.is_multiple_of(dtype.size() as u64) {
