@@ -8,7 +8,9 @@ use faltung::{Mode, Pair};
 /// Values between commas or the `x` of `3x5`. Brackets are ignored, so Python's tuples can be pasted.
 fn list<T: FromStr<Err: Display>>(text: &str) -> Result<Vec<T>, String> {
     let text = text.replace(['(', ')', '[', ']'], "");
-    let values = text.split([',', 'x', 'X', '×']).map(|value| value.trim().parse::<T>());
+    let is_name = text.starts_with(char::is_alphabetic);
+    let separators: &[char] = if is_name { &[','] } else { &[',', 'x', 'X', '×'] };
+    let values = text.split(separators).map(|value| value.trim().parse::<T>());
     values.collect::<Result<_, _>>().map_err(|error| error.to_string())
 }
 
