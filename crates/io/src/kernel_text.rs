@@ -30,7 +30,11 @@ pub fn read_kernel(path: &Path) -> Result<Kernel> {
     if file.limit() == 0 {
         return Err(Error::Unsupported(format!("a kernel file must be under {MAX_FILE_MIB} MiB")));
     }
-    parse(&encoding_rs::UTF_8.decode(&content).0, Origin::Saved)
+    let (text, ..) = encoding_rs::UTF_8.decode(&content);
+    if text.contains('\0') {
+        return Err(Error::unsupported("a kernel file must be a text table, and this is not text"));
+    }
+    parse(&text, Origin::Saved)
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -63,11 +67,10 @@ fn parse(text: &str, origin: Origin) -> Result<Kernel> {
             weights.push(row.weight(cell, commas_are_decimal)?);
         }
         if cells.len() != columns {
-            let (found, first) = (cells.len(), excerpt(rows[0].text));
             return row.fail(format!(
-                "the table is ragged: the row {} has a length of {found}, but the first, {first}, of \
-                 {columns}",
-                excerpt(row.text)
+                "the table is ragged: the row {} is {} wide, but the first is {columns} wide",
+                excerpt(row.text),
+                cells.len()
             ));
         }
     }

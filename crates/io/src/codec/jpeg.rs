@@ -29,15 +29,19 @@ const STRIP: usize = 48;
 /// Up to this quality, colour is stored at half resolution.
 const SUBSAMPLED_QUALITY: u8 = 90;
 
+/// An 8x8 block takes at least one bit, and at the sparsest sampling stands for 4x8x8 pixels.
+const MOST_PIXELS_PER_BYTE: usize = 8 * 4 * 64;
+
 struct Jpeg {
     decoder: JpegDecoder<ZCursor<Vec<u8>>>,
     header: Header,
     resolution: Option<Resolution>,
+    file_len: usize,
 }
 
 pub(super) fn open(reader: Box<dyn Read>) -> Result<Box<dyn Decoder>> {
     let content = in_memory(reader)?.into_inner();
-    let resolution = resolution(&content);
+    let (resolution, file_len) = (resolution(&content), content.len());
     let options = DecoderOptions::default().set_max_width(usize::MAX).set_max_height(usize::MAX);
     // Stray bytes between header segments are common and harmless.
     let lenient = options.set_strict_mode(false);
@@ -52,7 +56,7 @@ pub(super) fn open(reader: Box<dyn Read>) -> Result<Box<dyn Decoder>> {
     decoder.set_options(options.set_strict_mode(true).jpeg_set_out_colorspace(space));
     let (width, height) = decoder.dimensions().unwrap_or_default();
     let header = Header { height, width, dtype: DType::U8, color };
-    Ok(Box::new(Jpeg { decoder, header, resolution }))
+    Ok(Box::new(Jpeg { decoder, header, resolution, file_len }))
 }
 
 fn decoding_error(error: DecodeErrors) -> Error {
@@ -73,6 +77,10 @@ impl Decoder for Jpeg {
     }
 
     fn decode(&mut self, samples: &mut [u8]) -> Result<()> {
+        // For a progressive file, the decoder would clear gigabytes before it noticed.
+        if self.header.height * self.header.width / MOST_PIXELS_PER_BYTE > self.file_len {
+            return Err(Error::damaged(format!("it is too short to be {}", self.header)));
+        }
         self.decoder.decode_into(samples).map_err(decoding_error)?;
         if self.header.color == Color::Cmyk {
             // Files follow Photoshop, which stores ink inverted.

@@ -92,6 +92,14 @@ fn an_absurd_size_is_refused_from_the_header() {
 }
 
 #[test]
+fn a_jpeg_too_short_for_its_size_is_refused_before_decoding() {
+    let mut file = progressive_jpeg(&[0; 17 * 15], ColorType::Luma);
+    let frame = position(&file, &[0xFF, 0xC2]).unwrap();
+    file[frame + 5..frame + 9].fill(0x40);
+    assert!(decode(&file).unwrap_err().to_string().contains("too short"));
+}
+
+#[test]
 fn damage_never_panics() {
     let mut random = fastrand::Rng::with_seed(2);
     let mut whole = noise((20, 9), Color::Rgb, DType::U8);
