@@ -98,7 +98,11 @@ def _cupy(workload: Workload) -> Iterator[Contender]:
         yield Contender("CuPy copies alone", [lambda: (resident.set(x), resident.get(out=out))])
         return
     # It compiles a kernel for each size, which pays only where it can be the best peer.
-    if workload.kind not in ("gaussian", "box") or workload.taps > 33:
+    if (
+        workload.kind not in ("gaussian", "box")
+        or workload.taps > 33
+        or workload.image.type != "f32"
+    ):
         return
     from cupyx.scipy import ndimage
 

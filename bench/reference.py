@@ -5,6 +5,7 @@ from itertools import product
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from bench.workloads import Workload
@@ -54,6 +55,11 @@ def _windows(workload: Workload, border: str) -> dict[tuple[int, int], NDArray[n
         down, across = rows[y:][: _WINDOW + taps - 1], columns[x:][: _WINDOW + taps - 1]
         patch = pixels[np.ix_(down - 1, across - 1)].astype(np.float64)
         patch[down == 0] = patch[:, across == 0] = 0
-        views = np.lib.stride_tricks.sliding_window_view(patch, (taps, taps), axis=(0, 1))
-        windows[y, x] = np.einsum("...ij,ij->...", views, workload.weights)
+        if workload.kind == "dense":
+            views = sliding_window_view(patch, (taps, taps), axis=(0, 1))
+            windows[y, x] = np.einsum("...ij,ij->...", views, workload.weights)
+        else:
+            for axis in 0, 1:
+                patch = sliding_window_view(patch, taps, axis) @ workload.factor
+            windows[y, x] = patch
     return windows

@@ -59,7 +59,7 @@ def line(row: Measurement) -> str:
     peer = best_peer(row)
     cells = [
         row.workload.name,
-        _duration(row.time) or "FAILED",
+        _duration(row.time) or f"FAILED: {row.failures.get('faltung')}",
         f"{_duration(peer[1])} {peer[0]}" if peer else "",
         _ratio(speedup(row)),
         _ratio(row.time / row.floor if row.time and row.floor else None),
