@@ -20,3 +20,4 @@ pub use target::Target;
 
 #[cfg(test)]
 mod tests;
+pub use schedule::KNOBS;

@@ -166,12 +166,40 @@ impl<'k> Val<'k, i32> {
     /// Quotient and remainder of values that are not negative, which is cheaper than signed division.
     pub fn div_rem(self, divisor: impl IntoVal<'k, i32>) -> (Self, Self) {
         let divisor = divisor.into_val(self.builder);
-        let quotient: Self = self.binary(&["div"], Type::U32, divisor);
+        let shifted = |value: Self, bits: u32| value.binary(&["shr"], Type::U32, bits as i32);
+        // The assembler divides the long way even by a constant.
+        let quotient: Self = match divisor.atom {
+            Atom::Immediate(_, by) if by.is_power_of_two() => {
+                return (shifted(self, by.ilog2()), self & (by as i32 - 1));
+            }
+            Atom::Immediate(_, by) => {
+                let reciprocal = (1_u64 << (32 + by.ilog2())).div_ceil(by) as u32;
+                let product =
+                    self.reinterpret::<u32>().binary(&["mul", "hi"], Type::U32, reciprocal);
+                shifted(product, by.ilog2())
+            }
+            _ => self.binary(&["div"], Type::U32, divisor),
+        };
         (quotient, self - quotient * divisor)
     }
 }
 
 impl<'k> Val<'k, u32> {
+    /// One word of four 8-bit or two 16-bit integers, lowest first, each saturated to `narrow`.
+    pub fn pack_saturated(values: &[Val<'k, i32>], narrow: Type) -> Self {
+        let (k, words) = (values[0].builder, ["cvt", "pack", "sat"]);
+        match *values {
+            [low, high] => k.compute(&words, &[narrow, Type::S32], &[high.atom, low.atom]),
+            _ => values.chunks(2).rev().fold(k.constant(0), |above, pair| {
+                k.compute(
+                    &words,
+                    &[narrow, Type::S32, Type::B32],
+                    &[pair[1].atom, pair[0].atom, above.atom],
+                )
+            }),
+        }
+    }
+
     /// Picks four of the eight bytes of `self` (0 to 3) and `high` (4 to 7), lowest first. Adding 8 to an index
     /// gives that byte's sign, replicated.
     pub fn permute(self, high: impl IntoVal<'k, u32>, bytes: [usize; 4]) -> Self {

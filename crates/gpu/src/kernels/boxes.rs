@@ -150,7 +150,7 @@ impl BoxSums {
 
     pub(super) fn generate<T: Number>(&self, k: &Builder) {
         let context @ Context { x, y, .. } = Context::new(k);
-        k.resident_blocks(1024 / self.threads);
+        k.resident_blocks(4096 / T::TYPE.size() / self.threads);
         let size = T::TYPE.size() as i32;
         let first_row = context.block_y * GROUP as i32;
         Self::list_rows(context, |i| {

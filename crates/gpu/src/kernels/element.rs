@@ -127,15 +127,12 @@ impl Types {
         args: Parameter<'k, Args>,
         sums: &[Val<'k, T>],
     ) -> Raw<'k> {
-        let mut words: Raw = sums.iter().flat_map(|&sum| self.finish(args, sum)).collect();
-        let mut join =
-            |bytes| words = words.chunks(2).map(|pair| pair[0].permute(pair[1], bytes)).collect();
-        if self.output.size() == 1 {
-            join([0, 4, 0, 0]);
-        }
-        if self.output.size() <= 2 {
-            join([0, 1, 4, 5]);
-        }
-        words
+        let Some(narrow) = narrow_type(self.output) else {
+            return sums.iter().flat_map(|&sum| self.finish(args, sum)).collect();
+        };
+        let wide = Self { output: DType::I32, ..self };
+        let whole: Vec<_> =
+            sums.iter().map(|&sum| wide.finish(args, sum)[0].reinterpret()).collect();
+        whole.chunks(4 / narrow.size()).map(|word| Val::pack_saturated(word, narrow)).collect()
     }
 }

@@ -36,7 +36,7 @@ impl Scheduler<'_> {
                 pass.types(),
                 Pair { y: LineTaps::Ones(rows), x: LineTaps::Ones(columns) },
             )?;
-            Some(Step { gain, ..step }.into())
+            Some(Step { gain, taps: pass.encode_taps(vec![1.0; rows + columns]), ..step }.into())
         });
         let (damped, gain) = pass.damped();
         // A box too wide for shared memory is summed across by summing the transposed image down.
@@ -67,7 +67,7 @@ impl Scheduler<'_> {
         let mut sums = BoxSums {
             types: pass.types(),
             channels,
-            threads: knob("BT", 512),
+            threads: knob("BT", 2048) / pass.sums.size(),
             short: Pair { y: short(y), x: short(x) },
             constant_rows: y.border == Border::Constant,
         };
@@ -84,7 +84,7 @@ impl Scheduler<'_> {
             Some(span) => span,
             None => {
                 let span = widest(shared).filter(|&span| 2 * span >= x.taps)?;
-                sums.threads = 1024;
+                sums.threads *= 2;
                 span
             }
         };
@@ -93,7 +93,7 @@ impl Scheduler<'_> {
         let down = y.output.div_ceil(GROUP);
 
         let (mut schedule, mut table) = (Schedule::default(), None);
-        if sums.short.y.is_none() && !input.shape().is_empty() {
+        if sums.short.y.is_none() && input.row_len() > 0 {
             let groups = down + (y.taps + 1 - GROUP) / GROUP;
             let shape = Shape { height: 2 * groups, ..input.shape() };
             table = Some(Operand::scratch(Buffer::Table, pass.sums, shape).ok()?);

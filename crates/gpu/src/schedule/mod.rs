@@ -12,8 +12,15 @@ use crate::Target;
 pub(crate) use pass::{Buffer, Operand, Pass};
 pub(crate) use step::Step;
 
+thread_local! {
+    /// TEMPORARY
+    pub static KNOBS: std::cell::RefCell<std::collections::HashMap<String, usize>> = Default::default();
+}
 pub(crate) fn knob(name: &str, default: usize) -> usize {
-    std::env::var(name).ok().and_then(|value| value.parse().ok()).unwrap_or(default)
+    KNOBS
+        .with_borrow(|k| k.get(name).copied())
+        .or_else(|| std::env::var(name).ok()?.parse().ok())
+        .unwrap_or(default)
 }
 
 /// Launches that run one after the other.

@@ -22,6 +22,11 @@ impl Scheduler<'_> {
             let taps = row.iter().map(|tap| tap * factor).chain(column.iter().copied());
             Some(Step { taps: pass.encode_taps(taps), ..step }.into())
         });
+        match knob("SEP", 0) {
+            1 => return Ok(fused.unwrap()),
+            2 => return self.two_passes(pass, column, row),
+            _ => {}
+        }
         Ok(self.two_passes(pass, column, row)?.or_faster([fused]))
     }
 
