@@ -20,4 +20,3 @@ pub use target::Target;
 
 #[cfg(test)]
 mod tests;
-pub use schedule::KNOBS;

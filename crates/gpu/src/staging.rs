@@ -8,11 +8,10 @@ use faltung_core::{Error, Filter, Layout, Problem, Result, View, ViewMut};
 
 use crate::driver::Slot;
 use crate::gpu::lock;
-use crate::schedule::knob;
 use crate::{DeviceView, Gpu};
 
 /// A piece is large enough to hide the cost of queueing it, and small enough to fill the pipeline early.
-const PIECE_BYTES: usize = 4 << 20;
+const PIECE_BYTES: usize = 8 << 20;
 /// The pieces on their way in one direction.
 const IN_FLIGHT: usize = 3;
 
@@ -29,7 +28,7 @@ impl Piece {
         if shape.is_empty() {
             return Vec::new();
         }
-        let rows = (piece_bytes() / (layout.row_len() * layout.dtype().size())).max(1);
+        let rows = (PIECE_BYTES / (layout.row_len() * layout.dtype().size())).max(1);
         let ranges =
             |len: usize, step: usize| (0..len).step_by(step).map(move |at| at..len.min(at + step));
         let pieces = ranges(shape.planes, (rows / shape.height).max(1)).flat_map(|planes| {
@@ -63,9 +62,9 @@ impl<'a> Lease<'a> {
         let (device, bytes) = (&self.gpu.device, array.bytes());
         if self.slot.as_ref().is_none_or(|slot| slot.bytes < bytes) {
             *self = Self::new(self.gpu);
-            let idle = (bytes <= piece_bytes()).then(|| lock(&device.idle_slots).pop()).flatten();
+            let idle = (bytes <= PIECE_BYTES).then(|| lock(&device.idle_slots).pop()).flatten();
             self.slot =
-                Some(idle.map_or_else(|| device.driver.new_slot(bytes.max(piece_bytes())), Ok)?);
+                Some(idle.map_or_else(|| device.driver.new_slot(bytes.max(PIECE_BYTES)), Ok)?);
         }
         let slot = self.slot.as_ref().expect("it was just filled");
         // SAFETY: the slot is alive.
@@ -73,17 +72,12 @@ impl<'a> Lease<'a> {
     }
 }
 
-fn piece_bytes() -> usize {
-    knob("PB", PIECE_BYTES)
-}
-
 impl Drop for Lease<'_> {
     fn drop(&mut self) {
         let (device, Some(slot)) = (&self.gpu.device, self.slot.take()) else { return };
         // SAFETY: the slot is alive, and once its stream is done, or dead, nothing refers to it.
         unsafe {
-            let idle =
-                device.driver.synchronize(slot.stream).is_ok() && slot.bytes == piece_bytes();
+            let idle = device.driver.synchronize(slot.stream).is_ok() && slot.bytes == PIECE_BYTES;
             let mut slots = lock(&device.idle_slots);
             if idle && slots.len() < 4 * IN_FLIGHT {
                 slots.push(slot)

@@ -3,7 +3,7 @@
 use faltung_core::{Axis, Border, DType, Pair, Result, Shape};
 
 use super::separable::MAX_FUSED_TAPS;
-use super::{Buffer, Operand, Pass, Schedule, Scheduler, Step, knob};
+use super::{Buffer, Operand, Pass, Schedule, Scheduler, Step};
 use crate::kernels::{BoxSums, GROUP, LineTaps, Spec};
 
 /// The input columns that a block sums into groups of rows.
@@ -47,11 +47,6 @@ impl Scheduler<'_> {
                     .then(self.grouped(across.transposed())?),
             )
         });
-        match knob("BOX", 0) {
-            1 => return Ok(fused.unwrap()),
-            2 => return Ok(grouped.unwrap()),
-            _ => {}
-        }
         Ok(self
             .two_passes(damped, &vec![gain; rows], &vec![1.0; columns])?
             .or_faster([fused, grouped]))
@@ -67,7 +62,7 @@ impl Scheduler<'_> {
         let mut sums = BoxSums {
             types: pass.types(),
             channels,
-            threads: knob("BT", 2048) / pass.sums.size(),
+            threads: 2048 / pass.sums.size(),
             short: Pair { y: short(y), x: short(x) },
             constant_rows: y.border == Border::Constant,
         };
@@ -78,9 +73,7 @@ impl Scheduler<'_> {
             spans.take_while(|&span| sums.shared_bytes(span, x.taps) <= bytes).last()
         };
         let shared = self.target.shared_bytes;
-        let most = match widest(shared / knob("BB", 2) - 1024)
-            .filter(|&span| span >= x.taps * knob("BH", 2))
-        {
+        let most = match widest(shared / 2 - 1024).filter(|&span| span >= 2 * x.taps) {
             Some(span) => span,
             None => {
                 let span = widest(shared).filter(|&span| 2 * span >= x.taps)?;
@@ -114,7 +107,7 @@ impl Scheduler<'_> {
             schedule = step.costing(self.target, (GROUP * ROW_GROUP_SPAN * 6) as f64).into();
         }
         let shared_bytes = sums.shared_bytes(span, x.taps);
-        let instructions = (GROUP * channels * ((span + x.taps) * 25 + span * 25)) as f64;
+        let instructions = (GROUP * channels * ((span + x.taps) * 45 + span * 35)) as f64;
         let step = Step {
             table,
             gain,

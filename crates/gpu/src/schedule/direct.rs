@@ -2,7 +2,7 @@
 
 use faltung_core::{DType, Pair, Result, Shape};
 
-use super::{Buffer, Operand, Pass, Schedule, Scheduler, Step, knob};
+use super::{Buffer, Operand, Pass, Schedule, Scheduler, Step};
 use crate::kernels::{
     CHUNK, Direct, DirectTaps, Gather, Halo, Patch, Spec, TABLE_CHUNK, Tile, Types, WARP,
 };
@@ -11,8 +11,17 @@ use crate::kernels::{
 const MAX_UNROLLED: usize = 3700;
 /// The most taps in a piece.
 const PIECE: usize = 64;
-/// Instructions for each output beside its products: moving it in, converting it and moving it out.
-pub(super) const OVERHEAD: f64 = 6.0;
+/// The most products whose instructions stay in a multiprocessor's cache.
+const CACHED_PRODUCTS: usize = 2000;
+/// The instructions that a thread spends on finding, loading and storing its part of a tile.
+pub(super) const THREAD_OVERHEAD: f64 = 150.0;
+
+/// The time, in instructions, of some arithmetic and of reading elements from shared memory for it. Shared memory
+/// delivers one byte for each instruction that could be issued.
+pub(super) fn with_reads(arithmetic: f64, reads: f64, stored: DType, sums: DType) -> f64 {
+    let issued = arithmetic + reads * if stored == sums { 0.5 } else { 1.3 };
+    issued.max(1.3 * reads * stored.size() as f64 * 4.0 / sums.size() as f64)
+}
 
 impl Pass {
     /// The tile under `rows` by `columns` outputs, for a stencil of so many taps.
@@ -24,6 +33,19 @@ impl Pass {
         let right = ((stencil.x - 1) * self.x.dilation * channels).saturating_sub(left);
         let halo = Halo { top: 0, bottom: (stencil.y - 1) * self.y.dilation, left, right };
         Tile { dtype, channels, rows, columns, halo }
+    }
+
+    /// The instructions that one output takes when a patch is computed with `products` for each.
+    fn instructions(&self, patch: Patch, stencil: Pair<usize>, products: usize) -> f64 {
+        let outputs = patch.rows * patch.columns;
+        let rows = (patch.rows - 1) * self.y.stride + (stencil.y - 1) * self.y.dilation + 1;
+        let columns =
+            patch.columns * self.x.stride + (stencil.x - 1) * self.x.dilation * self.channels();
+        let read = rows.min(patch.rows * stencil.y) * columns.min(patch.columns * stencil.x);
+        let fetching = if outputs * products > CACHED_PRODUCTS { 1.1 } else { 1.0 };
+        let reads = read as f64 / outputs as f64;
+        with_reads(products as f64 * fetching + 2.0, reads, self.input.layout.dtype(), self.sums)
+            + THREAD_OVERHEAD / outputs as f64
     }
 
     /// The fewest consecutive outputs that make whole words on the way in and out, raised towards `wanted` while
@@ -69,8 +91,7 @@ impl Scheduler<'_> {
         let as_they_are =
             [pass.input, pass.output].iter().all(|operand| operand.layout.has_packed_rows())
                 && pass.tile_dtype() == types.input;
-        let patch =
-            Patch { rows: knob("CR", 4), columns: pass.patch_columns(8), warps: knob("CW", 8) };
+        let patch = Patch { rows: 2, columns: pass.patch_columns(CHUNK), warps: 8 };
         let tiled = self
             .direct_step(pass, types, patch, 1.into(), DirectTaps::Copy)
             .filter(|_| as_they_are);
@@ -105,15 +126,28 @@ impl Scheduler<'_> {
             return None;
         }
         let (pass, types, factor) = pass.weighted(taps);
-        let columns = pass.patch_columns(knob("DV", if pass.sums == DType::F64 { 4 } else { 8 }));
         let stencil = Pair { y: pass.y.taps, x: pass.x.taps };
-        let shapes = [(knob("DR", 4), knob("DW", 8)), (4, 4), (2, 8), (2, 4), (1, 4)];
-        let mut patches = shapes.into_iter().map(|(rows, warps)| Patch { rows, columns, warps });
-        let step = patches.find_map(|patch| {
-            let mask = DirectTaps::Unrolled(taps.iter().map(|&tap| tap != 0.0).collect());
-            (patch.rows * columns * used <= knob("DU", MAX_UNROLLED))
-                .then(|| self.direct_step(pass, types, patch, stencil, mask))?
-        })?;
+        let widest = if pass.sums == DType::F64 { 4 } else { 16 };
+        let mut patches =
+            [(4, 16), (4, 8), (4, 4), (2, 8), (2, 4), (1, 4)].map(|(rows, wanted)| {
+                let columns = pass.patch_columns(widest.min(wanted));
+                // Small blocks interleave their phases best, until they no longer share the instruction cache.
+                let small = rows * columns > 16 && rows * columns * used <= CACHED_PRODUCTS;
+                Patch { rows, columns, warps: if small { 4 } else { 8 } }
+            });
+        let row_work = |patch: &Patch| {
+            let covered = pass.output.layout.row_len().next_multiple_of(patch.strip());
+            covered as f64 * pass.instructions(*patch, stencil, used)
+        };
+        patches.sort_by(|a, b| row_work(a).total_cmp(&row_work(b)));
+        let affordable =
+            patches.into_iter().filter(|patch| patch.rows * patch.columns * used <= MAX_UNROLLED);
+        let step = affordable.flat_map(|patch| [patch, Patch { warps: 4, ..patch }]).find_map(
+            |patch| {
+                let mask = DirectTaps::Unrolled(taps.iter().map(|&tap| tap != 0.0).collect());
+                self.direct_step(pass, types, patch, stencil, mask)
+            },
+        )?;
         Some(Step { taps: pass.encode_taps(taps.iter().map(|tap| tap * factor)), ..step }.into())
     }
 
@@ -164,17 +198,15 @@ impl Scheduler<'_> {
             return None;
         }
         let (pieces, products) = match &taps {
-            DirectTaps::Copy => (1, 0.0),
-            DirectTaps::Unrolled(used) => {
-                (1, 1.1 * used.iter().filter(|&&used| used).count() as f64)
-            }
+            DirectTaps::Copy => (1, 0),
+            DirectTaps::Unrolled(used) => (1, used.iter().filter(|&&used| used).count()),
             DirectTaps::Pieces => (
                 y.taps.div_ceil(stencil.y) * x.taps.div_ceil(stencil.x),
-                1.5 * (stencil.y * stencil.x) as f64,
+                stencil.y * stencil.x * 5 / 4,
             ),
         };
-        let instructions = pieces as f64
-            * ((rows * patch.strip()) as f64 * (products + OVERHEAD) + tile.bytes() as f64);
+        let computing = (rows * patch.strip()) as f64 * pass.instructions(patch, stencil, products);
+        let instructions = pieces as f64 * (computing + tile.bytes() as f64 / 4.0);
         let (stride, dilation) =
             (Pair { y: y.stride, x: x.stride }, Pair { y: y.dilation, x: x.dilation });
         let spec = Spec::Direct(Direct { types, tile, patch, stencil, stride, dilation, taps });

@@ -12,17 +12,6 @@ use crate::Target;
 pub(crate) use pass::{Buffer, Operand, Pass};
 pub(crate) use step::Step;
 
-thread_local! {
-    /// TEMPORARY
-    pub static KNOBS: std::cell::RefCell<std::collections::HashMap<String, usize>> = Default::default();
-}
-pub(crate) fn knob(name: &str, default: usize) -> usize {
-    KNOBS
-        .with_borrow(|k| k.get(name).copied())
-        .or_else(|| std::env::var(name).ok()?.parse().ok())
-        .unwrap_or(default)
-}
-
 /// Launches that run one after the other.
 #[derive(Debug, Default)]
 pub(crate) struct Schedule {

@@ -2,8 +2,8 @@
 
 use faltung_core::{DType, Pair, Result};
 
-use super::direct::OVERHEAD;
-use super::{Pass, Schedule, Scheduler, Step, knob};
+use super::direct::{THREAD_OVERHEAD, with_reads};
+use super::{Pass, Schedule, Scheduler, Step};
 use crate::kernels::{CHUNK, LineTaps, Patch, Separable, Spec, Types, WARP};
 
 /// The most taps in a fused pass; past this, the ring leaves room for too few blocks.
@@ -22,11 +22,6 @@ impl Scheduler<'_> {
             let taps = row.iter().map(|tap| tap * factor).chain(column.iter().copied());
             Some(Step { taps: pass.encode_taps(taps), ..step }.into())
         });
-        match knob("SEP", 0) {
-            1 => return Ok(fused.unwrap()),
-            2 => return self.two_passes(pass, column, row),
-            _ => {}
-        }
         Ok(self.two_passes(pass, column, row)?.or_faster([fused]))
     }
 
@@ -39,44 +34,66 @@ impl Scheduler<'_> {
         if pass.y.stride > 1 || pass.x.stride > 1 {
             return None;
         }
-        let columns = pass.patch_columns(knob("SV", CHUNK / pass.sums.size()));
-        let patch = Patch { rows: knob("SR", 4), columns, warps: knob("SW", 8) };
-        let run = knob("SN", if pass.sums == DType::F64 { 8 } else { 16 });
-        let tile = pass.tile(WARP, patch.strip(), Pair { y: 1, x: pass.x.taps });
-        let work = |taps: &LineTaps, outputs: usize| match taps {
-            LineTaps::Weighted(used) => 1.2 * used.len() as f64,
-            LineTaps::Ones(len) => 3.0 + 3.0 * *len as f64 / outputs as f64,
+        let columns = pass.patch_columns(CHUNK / pass.sums.size());
+        // Long runs convert fewer elements, but their small blocks need a short ring to fill a multiprocessor.
+        let long_runs =
+            types.input.size() == 1 && pass.sums != DType::F64 && pass.y.reach() <= WARP;
+        let (rows, warps) = if long_runs { (8, 4) } else { (4, 8) };
+        let patch = Patch { rows, columns, warps };
+        let run = patch.strip() / warps;
+        let work = |taps: &LineTaps, outputs: usize, step: usize, stored: DType| {
+            let inputs = (outputs + (taps.len() - 1) * step).min(outputs * taps.len()) as f64
+                / outputs as f64;
+            let sums = match taps {
+                LineTaps::Weighted(used) => used.len() as f64,
+                LineTaps::Ones(_) => 2.0 + inputs,
+            };
+            with_reads(sums, inputs, stored, pass.sums) + THREAD_OVERHEAD / 2.0 / run as f64
         };
-        let across = work(&taps.x, run.div_ceil(pass.channels())) + OVERHEAD;
-        let down = work(&taps.y, patch.rows) + OVERHEAD / 2.0;
-        let dilation = Pair { y: pass.y.dilation, x: pass.x.dilation };
-        let spec = Separable { types, tile, patch, run, taps, dilation };
+        let across = work(&taps.x, run, pass.x.dilation * pass.channels(), types.input);
+        let down = work(&taps.y, rows, pass.y.dilation, pass.sums) + 2.0;
+        let tile = pass.tile(WARP, patch.strip(), Pair { y: 1, x: pass.x.taps });
+        let spec = Separable {
+            types,
+            tile,
+            patch,
+            run,
+            taps,
+            dilation: Pair { y: pass.y.dilation, x: pass.x.dilation },
+        };
         let shared_bytes = spec.shared_bytes();
         let resident =
-            self.target.shared_bytes / (shared_bytes + patch.staging_bytes(types.output));
+            (self.target.shared_bytes / (shared_bytes + patch.staging_bytes(types.output))).min(6);
         if resident == 0 {
             return None;
         }
 
-        // A long walk spreads the rows that only fill the ring; many short ones keep every multiprocessor busy.
+        // A long walk spreads the rows that only fill the ring. Short ones finish together, and keep the blocks in
+        // flight close to each other in memory.
         let (lag, height) = (spec.lag(), pass.y.output);
         let strips = pass.output.layout.row_len().div_ceil(patch.strip());
-        let slots = (self.target.multiprocessors * resident.min(6)) as f64;
-        let row_work = |span: usize| (span + lag) as f64 * across + span as f64 * down;
-        let rounds = |span: usize| {
-            (strips * pass.output.layout.shape().planes * height.div_ceil(span)) as f64 / slots
+        let walk = |more_tiles: usize| {
+            let span = (lag / WARP + more_tiles) * WARP - lag;
+            let blocks = strips * pass.output.layout.shape().planes * height.div_ceil(span);
+            let turns = blocks.max(self.target.multiprocessors)
+                + resident * self.target.multiprocessors / 2;
+            let block = patch.strip() as f64 * ((span + lag) as f64 * across + span as f64 * down);
+            let stalls = if resident == 1 { 1.5 } else { 1.0 };
+            (
+                span,
+                pass.seconds(
+                    self.target,
+                    1.0 + 0.025 * more_tiles as f64,
+                    turns as f64 * block * stalls,
+                ),
+            )
         };
-        let time = |span: usize| (rounds(span).max(1.0) + 0.5) * row_work(span);
-        let spans = (1..=16).map(|tiles| (lag / WARP + tiles) * WARP - lag);
-        let mut span = spans.min_by(|&a, &b| time(a).total_cmp(&time(b)))?;
-        if knob("ST", 0) > 0 {
-            span = (lag / WARP + knob("ST", 0)) * WARP - lag;
-        }
-
-        let step = Step::new(Spec::Separable(spec), pass, strips, height.div_ceil(span));
-        Some(
-            Step { shared_bytes, span, ..step }
-                .costing(self.target, patch.strip() as f64 * row_work(span)),
-        )
+        let (span, seconds) = (1..=12).map(walk).min_by(|a, b| a.1.total_cmp(&b.1))?;
+        Some(Step {
+            shared_bytes,
+            span,
+            seconds,
+            ..Step::new(Spec::Separable(spec), pass, strips, height.div_ceil(span))
+        })
     }
 }

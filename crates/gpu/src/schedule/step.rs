@@ -25,7 +25,7 @@ pub(crate) struct Step {
 const MAX_BLOCKS: usize = 65535;
 const LAUNCH_SECONDS: f64 = 2e-6;
 /// The instructions a second that a multiprocessor sustains over all its lanes.
-const INSTRUCTION_RATE: f64 = 128.0 * 1.5e9;
+const INSTRUCTION_RATE: f64 = 128.0 * 1.85e9;
 
 impl Step {
     pub(super) fn new(spec: Spec, pass: Pass, across: usize, down: usize) -> Self {
@@ -44,21 +44,8 @@ impl Step {
 
     /// Sets the expected time from the instructions that all the threads of one block issue.
     pub(super) fn costing(self, target: &Target, block_instructions: f64) -> Self {
-        let bytes = |layout: Layout| {
-            // Scattered elements waste most of each sector.
-            let waste = if layout.has_packed_rows() { 1.0 } else { 4.0 };
-            layout.shape().len() as f64 * layout.dtype().size() as f64 * waste
-        };
-        let moving =
-            (bytes(self.pass.input.layout) + bytes(self.pass.output.layout)) / target.bandwidth;
-        let penalty = if self.pass.sums == DType::F64 { target.f64_penalty } else { 1.0 };
-        let rounds =
-            (self.grid.iter().product::<usize>() as f64 / target.multiprocessors as f64).max(1.0);
-        let computing = rounds * block_instructions * penalty / INSTRUCTION_RATE;
-        Self {
-            seconds: LAUNCH_SECONDS + moving.max(computing) + 0.2 * moving.min(computing),
-            ..self
-        }
+        let blocks = self.grid.iter().product::<usize>().max(target.multiprocessors);
+        Self { seconds: self.pass.seconds(target, 1.0, blocks as f64 * block_instructions), ..self }
     }
 
     pub(super) fn operands(&self) -> impl Iterator<Item = Operand> + use<> {
@@ -117,6 +104,19 @@ impl Step {
 }
 
 impl Pass {
+    /// The time for `instructions` in all, and for moving the arrays `slowdown` times slower than a copy would.
+    pub(super) fn seconds(&self, target: &Target, slowdown: f64, instructions: f64) -> f64 {
+        // Scattered elements waste most of each sector.
+        let bytes = |layout: Layout| {
+            layout.bytes() as f64 * if layout.has_packed_rows() { 1.0 } else { 4.0 }
+        };
+        let moving =
+            slowdown * (bytes(self.input.layout) + bytes(self.output.layout)) / target.bandwidth;
+        let penalty = if self.sums == DType::F64 { target.f64_penalty } else { 1.0 };
+        let computing = instructions * penalty / (INSTRUCTION_RATE * target.multiprocessors as f64);
+        LAUNCH_SECONDS + moving.max(computing) + 0.2 * moving.min(computing)
+    }
+
     pub(super) fn types(&self) -> Types {
         let (input, output) = (self.input.layout.dtype(), self.output.layout.dtype());
         let scaled = self.scale != 1.0 || self.sums == DType::I32 && output != DType::I32;

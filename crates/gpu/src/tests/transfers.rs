@@ -30,8 +30,8 @@ fn every_arrangement_comes_back_as_it_went() {
 
 #[test]
 fn host_arrays_of_many_pieces_have_no_seams() {
-    let tall = (Shape::new(2300, 1000), Border::Wrap);
-    let stacked = (Shape::new(100, 500).planes(25), Border::Symmetric);
+    let tall = (Shape::new(2300, 1500), Border::Wrap);
+    let stacked = (Shape::new(100, 500).planes(45), Border::Symmetric);
     let unchecked = Gpu::vm(small_target(Arch::Sm80), false);
     for (shape, border) in [tall, stacked] {
         let case = Case { border: (border, border), ..Case::new(DType::F64, shape, difference()) };
