@@ -1,4 +1,4 @@
-use crate::{Axis, Border, DType, Kernel, Layout, Method, Mode, Result, Shape, require};
+use crate::{Axis, Border, DType, Kernel, Layout, Method, Mode, Nan, Result, Shape, require};
 
 /// One value for each axis. It converts from a single value or from a tuple, rows first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -43,6 +43,7 @@ pub struct Filter {
     pub(crate) cval: f64,
     pub(crate) dtype: Option<DType>,
     pub(crate) method: Method,
+    pub(crate) nan: Nan,
 }
 
 impl Filter {
@@ -59,6 +60,7 @@ impl Filter {
             cval: 0.0,
             dtype: None,
             method: Method::Auto,
+            nan: Nan::Propagate,
         }
     }
 
@@ -116,6 +118,11 @@ impl Filter {
     /// Spreads the taps n pixels apart.
     pub fn dilation(self, dilation: impl Into<Pair<usize>>) -> Self {
         Self { dilation: dilation.into(), ..self }
+    }
+
+    /// Chooses what a NaN in the input means.
+    pub fn nan(self, nan: Nan) -> Self {
+        Self { nan, ..self }
     }
 
     /// The output's element type, the input's by default.

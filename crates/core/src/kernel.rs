@@ -89,10 +89,7 @@ impl Kernel {
     /// The kernel scaled to sum to 1. Fails where it sums to zero, as a derivative does.
     pub fn normalized(&self) -> Result<Self> {
         let sum = self.sum();
-        require!(
-            sum.abs() > 1e-12 * self.magnitude(),
-            "the kernel sums to zero, so it cannot be normalised"
-        );
+        require!(!self.sums_to_zero(), "the kernel sums to zero, so it cannot be normalised");
         let divided = |weights: &[f64]| weights.iter().map(|weight| weight / sum).collect();
         let form = match &self.form {
             Form::Dense(weights) => Form::Dense(divided(weights)),
@@ -117,6 +114,11 @@ impl Kernel {
     /// The sum of the weights.
     pub fn sum(&self) -> f64 {
         self.sum_of(|weight| weight)
+    }
+
+    /// Whether the sum is no more than what rounding the weights to `f32` can leave of zero.
+    pub(crate) fn sums_to_zero(&self) -> bool {
+        self.sum().abs() <= 1e-7 * self.magnitude()
     }
 
     /// The sum of the weights' magnitudes.

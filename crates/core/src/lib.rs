@@ -5,6 +5,7 @@
 
 mod analysis;
 mod border;
+mod cache;
 mod element;
 mod error;
 mod filter;
@@ -12,12 +13,15 @@ mod geometry;
 mod image;
 mod kernel;
 mod layout;
+mod missing;
 pub mod planner;
 mod problem;
 mod recipe;
+pub mod spectral;
 mod view;
 
 pub use border::{Border, Fold};
+pub use cache::Cache;
 pub use element::{DType, Element};
 pub use error::{Error, Result};
 pub use filter::{Filter, Pair};
@@ -25,6 +29,8 @@ pub use geometry::{Axis, Mode};
 pub use image::Image;
 pub use kernel::Kernel;
 pub use layout::{Layout, Shape, Strides};
+pub use missing::{Interpolation, Nan};
+pub use planner::Term;
 pub use problem::Problem;
 pub use recipe::{Algorithm, Arithmetic, Method, Recipe};
 pub use view::{View, ViewMut};

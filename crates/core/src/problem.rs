@@ -1,4 +1,7 @@
-use crate::{Axis, Border, Filter, Kernel, Layout, Method, Pair, Result, View, ViewMut, require};
+use crate::{
+    Axis, Border, DType, Filter, Interpolation, Kernel, Layout, Method, Nan, Pair, Result, View,
+    ViewMut, require,
+};
 
 /// A filter on arrays of known layouts, checked and reduced to a plain correlation.
 ///
@@ -12,6 +15,7 @@ pub struct Problem {
     kernel: Kernel,
     cval: f64,
     method: Method,
+    interpolates: bool,
     input: Layout,
     output: Layout,
     given: (Layout, Layout),
@@ -33,13 +37,22 @@ impl Problem {
         }
         output.require_distinct_elements()?;
 
+        let interpolates = filter.nan == Nan::Interpolate;
+        let kernel = filter.correlation_kernel();
+        require!(
+            !interpolates || !kernel.sums_to_zero(),
+            "missing pixels cannot be interpolated under a kernel that sums to zero"
+        );
+
         let reads_cval =
             [y, x].iter().any(|axis| axis.border == Border::Constant && axis.reads_border());
+        let cval = if reads_cval { filter.cval } else { 0.0 };
         let mut problem = Self {
             y,
             x,
-            kernel: filter.correlation_kernel(),
-            cval: if reads_cval { filter.cval } else { 0.0 },
+            kernel,
+            cval,
+            interpolates: interpolates && (cval.is_nan() || !input.dtype().is_integer()),
             method: filter.method,
             input,
             output,
@@ -101,6 +114,45 @@ impl Problem {
     /// The output, as back ends walk it.
     pub const fn output(&self) -> Layout {
         self.output
+    }
+
+    /// Whether missing pixels are to be left out, which no single recipe does; see
+    /// [`interpolation`](Self::interpolation).
+    pub const fn interpolates(&self) -> bool {
+        self.interpolates
+    }
+
+    /// The problems that make up this one where it [`interpolates`](Self::interpolates). Their arrays have the
+    /// shapes of [`input`](Self::input) and [`output`](Self::output).
+    pub fn interpolation(&self) -> Result<Interpolation> {
+        let wide = [self.input, self.output]
+            .iter()
+            .any(|array| matches!(array.dtype(), DType::I32 | DType::F64));
+        let magnitude = self.kernel.magnitude();
+        let (dtype, resolution) = if wide || !(1e-18..1e18).contains(&magnitude) {
+            (DType::F64, 1e-12)
+        } else {
+            (DType::F32, 1e-4)
+        };
+        let part = |from, cval| {
+            let input = Layout::interleaved(from, self.input.shape())?;
+            let output = Layout::interleaved(dtype, self.output.shape())?;
+            Ok(Self {
+                cval,
+                interpolates: false,
+                input,
+                output,
+                given: (input, output),
+                ..self.clone()
+            })
+        };
+        let missing = self.cval.is_nan();
+        Ok(Interpolation {
+            values: part(dtype, if missing { 0.0 } else { self.cval })?,
+            weights: part(DType::U8, if missing { 0.0 } else { 1.0 })?,
+            total: self.kernel.sum(),
+            least: (resolution * magnitude).min(self.kernel.sum().abs() / 2.0),
+        })
     }
 
     /// The largest magnitude that can be read, if everything that can be read is a whole number.

@@ -2,7 +2,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use crate::error::choose;
-use crate::{Error, Result};
+use crate::{Error, Kernel, Result, Term};
 
 /// A family of algorithms. All give the same answer, within the accuracy contract.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
@@ -17,11 +17,16 @@ pub enum Method {
     Separable,
     /// Window sums, for a kernel whose weights are all equal.
     Box,
+    /// A few separable terms, for a kernel that is nearly their sum.
+    LowRank,
+    /// Fourier transforms of overlapping tiles.
+    Fft,
 }
 
 impl Method {
     /// Every method.
-    pub const ALL: [Self; 4] = [Self::Auto, Self::Direct, Self::Separable, Self::Box];
+    pub const ALL: [Self; 6] =
+        [Self::Auto, Self::Direct, Self::Separable, Self::Box, Self::LowRank, Self::Fft];
 
     /// The name that [`FromStr`] accepts.
     pub const fn name(self) -> &'static str {
@@ -30,6 +35,8 @@ impl Method {
             Self::Direct => "direct",
             Self::Separable => "separable",
             Self::Box => "box",
+            Self::LowRank => "lowrank",
+            Self::Fft => "fft",
         }
     }
 }
@@ -61,6 +68,15 @@ pub enum Algorithm {
     Separable { column: Vec<f64>, row: Vec<f64> },
     /// The sum over the window; the weight is the recipe's `scale`.
     Box,
+    /// The sum of separable terms. An infinity may come out of them as NaN.
+    #[allow(missing_docs)]
+    LowRank { terms: Vec<Term> },
+    /// Overlap-save by the rules of [`spectral`](crate::spectral).
+    #[allow(missing_docs)]
+    Fft { kernel: Kernel },
+    /// The same, as a pass down the image and one across it.
+    #[allow(missing_docs)]
+    SeparableFft { column: Kernel, row: Kernel },
 }
 
 /// The narrowest type that can hold the sums within the accuracy contract.
@@ -84,7 +100,8 @@ pub struct Recipe {
     /// The type of the sums.
     pub arithmetic: Arithmetic,
     /// Whether every partial sum is a whole number that `arithmetic` holds exactly. Then terms can be added
-    /// in any order and subtracted again, and the result must not be approximated.
+    /// in any order and subtracted again, and the result must not be approximated. For a transform: whether
+    /// the sums are whole numbers that it resolves, and must be rounded to before they are scaled.
     pub exact: bool,
     /// The seconds that the back end expected of each method that could serve, fastest first.
     pub estimates: Vec<(Method, f64)>,
@@ -101,6 +118,8 @@ impl Recipe {
             Algorithm::Copy | Algorithm::Direct { .. } => Method::Direct,
             Algorithm::Separable { .. } => Method::Separable,
             Algorithm::Box => Method::Box,
+            Algorithm::LowRank { .. } => Method::LowRank,
+            Algorithm::Fft { .. } | Algorithm::SeparableFft { .. } => Method::Fft,
         }
     }
 
@@ -113,7 +132,7 @@ impl Recipe {
     pub const fn roundings_per_pass(&self) -> usize {
         match self.algorithm {
             Algorithm::Copy | Algorithm::Direct { .. } => Self::ROUNDINGS,
-            Algorithm::Separable { .. } | Algorithm::Box => Self::ROUNDINGS / 2,
+            _ => Self::ROUNDINGS / 2,
         }
     }
 
@@ -153,6 +172,9 @@ impl fmt::Display for Recipe {
                 write!(f, "separable, {} + {} taps", column.len(), row.len())?;
             }
             Algorithm::Box => f.write_str("box")?,
+            Algorithm::LowRank { terms } => write!(f, "lowrank, {} terms", terms.len())?,
+            Algorithm::Fft { .. } => f.write_str("fft")?,
+            Algorithm::SeparableFft { .. } => f.write_str("fft, one axis at a time")?,
         }
         let sums = format!("{:?}", self.arithmetic).to_lowercase();
         write!(f, ", {}{sums} sums", if self.exact { "exact " } else { "" })?;

@@ -39,6 +39,9 @@ fn one_core(cpu: &Cpu, problem: &Problem, recipe: &Recipe) -> (f64, f64) {
     // Cycles for a column of vectors.
     let cycles = match &recipe.algorithm {
         Algorithm::Copy => 0.0,
+        Algorithm::LowRank { .. } | Algorithm::Fft { .. } | Algorithm::SeparableFft { .. } => {
+            f64::INFINITY
+        }
         Algorithm::Direct { taps } => 2.0 * rows_read + rows * (1.0 + 0.56 * used(taps)),
         Algorithm::Separable { column, row } => {
             rows_read * (3.0 + 0.75 * used(row)) + rows * (1.0 + 0.56 * used(column))

@@ -52,7 +52,7 @@ impl<L: Float> Sweep<L> {
             Algorithm::Direct { taps } => {
                 (None, Stencil::new(level, recipe, (taps, x.taps), lane, advance))
             }
-            Algorithm::Copy | Algorithm::Box => unreachable!("these have workers of their own"),
+            _ => unreachable!("the others have workers of their own"),
         };
         let most_inputs = across.iter().chain([&down]).map(Stencil::<L>::most_inputs).max();
         let space = &mut setup.space;

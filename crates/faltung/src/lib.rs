@@ -43,7 +43,7 @@ pub use device::{Device, devices};
 pub use engine::Engine;
 pub use faltung_core::{
     Algorithm, Arithmetic, Axis, Border, DType, Element, Error, Filter, Image, Kernel, Layout,
-    Method, Mode, Pair, Recipe, Result, Shape, Strides, View, ViewMut, with_element,
+    Method, Mode, Nan, Pair, Recipe, Result, Shape, Strides, View, ViewMut, with_element,
 };
 #[cfg(feature = "gpu")]
 pub use faltung_gpu::{Arch, DeviceImage, DeviceView, DeviceViewMut};

@@ -1,6 +1,7 @@
-use faltung_core::{Border, DType, Filter, Kernel, Method, Mode, Result, Shape};
+use faltung_core::{Border, DType, Filter, Kernel, Method, Mode, Nan, Result, Shape};
 use fastrand::Rng;
 
+use crate::array::indices;
 use crate::{Arrangement, Array, oracle};
 
 /// A kernel as a test states it.
@@ -56,6 +57,12 @@ pub enum Data {
     NonNegative,
     /// Noise with NaN, infinities and huge values planted, where the type has them.
     Wild,
+    /// A noisy sky near 1 with sparse peaks of up to a million.
+    Stars,
+    /// Noise with the top left quarter at -9999, and one NaN in a hundred.
+    Gaps,
+    /// Magnitudes that fall by thirty decades from the first element to the last.
+    Fading,
     /// One value everywhere.
     Flat(f64),
 }
@@ -78,6 +85,7 @@ pub struct Case {
     pub stride: (usize, usize),
     pub dilation: (usize, usize),
     pub method: Method,
+    pub nan: Nan,
 }
 
 impl Case {
@@ -98,6 +106,7 @@ impl Case {
             stride: (1, 1),
             dilation: (1, 1),
             method: Method::Auto,
+            nan: Nan::Propagate,
         }
     }
 
@@ -109,6 +118,7 @@ impl Case {
         let filter = (filter.mode(self.mode).border(self.border).cval(self.cval))
             .stride(self.stride)
             .dilation(self.dilation)
+            .nan(self.nan)
             .method(self.method);
         match self.anchor {
             Some(anchor) => filter.anchor(anchor),
@@ -124,11 +134,21 @@ impl Case {
         let rarity = (2 * self.weights.table().len()).max(20);
         let mut rng = Rng::with_seed(self.seed);
         let mut array = Array::marked(dtype, self.shape, arrangement);
-        array.fill(|| match self.data {
-            Data::Flat(value) => value,
-            Data::NonNegative => high * (2.0 * rng.f64() - 1.0).max(0.0),
-            Data::Wild if rng.usize(..rarity) == 0 => planted[rng.usize(..planted.len())],
-            Data::Noise | Data::Wild => low + (high - low) * rng.f64(),
+        let Shape { height, width, .. } = self.shape;
+        let mut places = indices(self.shape).enumerate();
+        array.fill(|| match (self.data, places.next().unwrap()) {
+            (Data::Flat(value), _) => value,
+            (Data::NonNegative, _) => high * (2.0 * rng.f64() - 1.0).max(0.0),
+            (Data::Wild, _) if rng.usize(..rarity) == 0 => planted[rng.usize(..planted.len())],
+            (Data::Stars, _) if rng.usize(..rarity) == 0 => 1e6_f64.powf(rng.f64().sqrt()),
+            (Data::Stars, _) => 1.0 + rng.f64(),
+            (Data::Gaps, _) if rng.usize(..100) == 0 => f64::NAN,
+            (Data::Gaps, (_, [_, y, x, _])) if 2 * y < height && 2 * x < width => -9999.0,
+            (Data::Gaps, _) => rng.f64() * if dtype.is_integer() { 3.0 } else { 0.1 },
+            (Data::Fading, (i, _)) => {
+                high * rng.f64() * 1e-30_f64.powf(i as f64 / self.shape.len() as f64)
+            }
+            (Data::Noise | Data::Wild, _) => low + (high - low) * rng.f64(),
         });
         array
     }

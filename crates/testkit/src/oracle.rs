@@ -1,6 +1,6 @@
 //! The definition of a filter and of the accuracy contract, written as plainly as possible.
 
-use faltung_core::{Border, DType, Mode, Shape, View};
+use faltung_core::{Border, DType, Method, Mode, Nan, Shape, View};
 
 use crate::Case;
 use crate::array::indices;
@@ -86,10 +86,13 @@ pub(crate) fn compare(case: &Case, input: View, output: View) -> Result<(), Stri
     let (level, gain) = (ordinary_level(&values), weights.iter().map(|w| w.abs()).sum::<f64>());
     let dtype = case.output.0;
 
-    let whole_input = case.input.0.is_integer() && case.cval.fract() == 0.0;
+    let total = weights.iter().sum::<f64>();
+    let interpolates = case.nan == Nan::Interpolate;
+    let whole_input = !interpolates && case.input.0.is_integer() && case.cval.fract() == 0.0;
     let whole = whole_input && dtype.is_integer() && weights.iter().all(|w| w.fract() == 0.0);
-    let mean =
-        case.input.0.is_integer() && weights.iter().all(|w| *w == 1.0 / weights.len() as f64);
+    let mean = !interpolates
+        && case.input.0.is_integer()
+        && weights.iter().all(|w| *w == 1.0 / weights.len() as f64);
     let non_negative = weights.iter().chain(&values).chain([&case.cval]).all(|value| *value >= 0.0);
     let flat = values.iter().all(|value| *value == values[0])
         && case.input.0.size() <= 2
@@ -99,6 +102,7 @@ pub(crate) fn compare(case: &Case, input: View, output: View) -> Result<(), Stri
 
     for index @ [plane, y, x, channel] in indices(output.layout().shape()) {
         let (mut sum, mut largest, mut read_cval) = (Sum::default(), level, false);
+        let mut remaining = Sum::default();
         for (row, line) in rows[y].iter().zip(weights.chunks(columns[x].len())) {
             for (column, &weight) in columns[x].iter().zip(line).filter(|(_, w)| **w != 0.0) {
                 let value = match (row, column) {
@@ -110,11 +114,24 @@ pub(crate) fn compare(case: &Case, input: View, output: View) -> Result<(), Stri
                         case.cval
                     }
                 };
+                if interpolates && value.is_nan() {
+                    continue;
+                }
+                remaining.add(weight);
                 sum.add(weight * value);
                 largest = largest.max(value.abs());
             }
         }
-        let (exact, bound, got) = (sum.value(), gain * largest, output.get(index).unwrap());
+        let (mut exact, mut bound, got) = (sum.value(), gain * largest, output.get(index).unwrap());
+        if interpolates {
+            let share = remaining.value().abs() / gain;
+            if share > 1e-13 && share < 2e-4 {
+                // Too little weight to promise either a number or a NaN.
+                continue;
+            }
+            exact = if share > 1e-13 { exact * total / remaining.value() } else { f64::NAN };
+            bound = (bound * total.abs() / gain + exact.abs()) / share;
+        }
         let mut slack = bound * if matches!(dtype, DType::I32 | DType::F64) { 1e-13 } else { 1e-5 };
         if dtype.size() == 1 {
             slack += 0.05;
@@ -127,7 +144,9 @@ pub(crate) fn compare(case: &Case, input: View, output: View) -> Result<(), Stri
         let right = if exact.is_finite() {
             (dtype.store(exact - slack)..=dtype.store(exact + slack)).contains(&got)
         } else {
-            got == dtype.store(exact) || got.is_nan() && exact.is_nan()
+            let cancelled =
+                case.method == Method::LowRank && (got.is_nan() || got == dtype.store(f64::NAN));
+            got == dtype.store(exact) || got.is_nan() && exact.is_nan() || cancelled
         };
         if !right || non_negative && got < 0.0 {
             return Err(format!("output {index:?} is {got}, not {exact} within {slack:e}"));

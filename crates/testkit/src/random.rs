@@ -1,4 +1,4 @@
-use faltung_core::{Border, DType, Method, Mode, Shape};
+use faltung_core::{Border, DType, Method, Mode, Nan, Shape};
 use fastrand::Rng;
 
 use crate::{Arrangement, Case, Data, Weights};
@@ -95,7 +95,63 @@ impl Weights {
     }
 }
 
+impl Weights {
+    /// A Laplacian of Gaussian, a difference of Gaussians or a Gabor kernel: sums of two outer products.
+    pub fn low_rank(rng: &mut Rng, (rows, columns): (usize, usize)) -> Self {
+        let (kind, phase) = (rng.u8(..3), rng.f64());
+        let weight = |i: usize| {
+            let [y, x] = [(i / columns, rows), (i % columns, columns)]
+                .map(|(at, side)| 7.0 * (at as f64 + 0.5) / side as f64 - 3.5);
+            let bell =
+                |sigma: f64| (-(x * x + y * y) / (2.0 * sigma * sigma)).exp() / (sigma * sigma);
+            0.1 * match kind {
+                0 => (x * x + y * y - 2.1) * bell(1.0),
+                1 => bell(0.7) - bell(1.1),
+                _ => (2.0 * x + y + phase).cos() * bell(1.0),
+            }
+        };
+        Self::Dense { columns, weights: (0..rows * columns).map(weight).collect() }
+    }
+}
+
 impl Case {
+    /// A [`random`](Self::random) call on a transform, often with the data that is hardest for one.
+    pub fn random_fft(rng: &mut Rng, limits: Limits) -> Self {
+        let family = pick(
+            rng,
+            &[Family::Dense, Family::Dense, Family::Dense, Family::Separable, Family::Box],
+        );
+        let case = Self::random(rng, family, limits);
+        let data =
+            pick(rng, &[case.data, case.data, Data::Wild, Data::Stars, Data::Gaps, Data::Fading]);
+        let usable = case.weights.table().iter().any(|&weight| weight != 0.0);
+        if usable {
+            Self { data, method: Method::Fft, ..case }
+        } else {
+            Self::random_fft(rng, limits)
+        }
+    }
+
+    /// A [`random`](Self::random) call that interpolates missing pixels.
+    pub fn random_interpolation(rng: &mut Rng, family: Family, limits: Limits) -> Self {
+        let case = Self::random(rng, family, limits);
+        let table = case.weights.table();
+        if table.iter().sum::<f64>().abs()
+            <= 0.01 * table.iter().map(|weight| weight.abs()).sum::<f64>()
+        {
+            return Self::random_interpolation(rng, family, limits);
+        }
+        let input = (mostly(rng, DType::F32, &[DType::F64, case.input.0]), case.input.1);
+        let cval = mostly(rng, case.cval, &[f64::NAN]);
+        Self {
+            input,
+            cval,
+            data: pick(rng, &[Data::Wild, Data::Gaps]),
+            nan: Nan::Interpolate,
+            ..case
+        }
+    }
+
     /// A valid call that draws on every option, forced to the family's method.
     pub fn random(rng: &mut Rng, family: Family, limits: Limits) -> Self {
         let (height, width) = size(rng, limits.image);
@@ -140,6 +196,7 @@ impl Case {
             stride,
             dilation,
             method: family.method(),
+            nan: Nan::Propagate,
         }
     }
 }

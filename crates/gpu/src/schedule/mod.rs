@@ -36,6 +36,10 @@ impl Schedule {
             Algorithm::Direct { taps } => scheduler.direct(pass, taps),
             Algorithm::Separable { column, row } => scheduler.separable(pass, column, row),
             Algorithm::Box => scheduler.box_sums(pass),
+            _ => Err(faltung_core::Error::Invalid(format!(
+                "the GPU has no method \"{}\"",
+                recipe.method()
+            ))),
         }
     }
 
