@@ -59,6 +59,8 @@ def apply(x: NDArray[Any], kernel: Kernel | ComplexKernel, options: Options) -> 
     _require_numeric(dtype)
     if is_complex and dtype.kind != "c":
         raise TypeError(f"the result is complex, and {dtype} would lose its imaginary part")
+    if is_complex and options.get("nan") == "interpolate":
+        raise TypeError('nan="interpolate" needs a real image, kernel and cval')
 
     options = options | {"out": None, "dtype": None}
     shape = result_shape(x.shape, terms[0][1], options | {"cval": 0})
@@ -143,7 +145,9 @@ def _parts(x: NDArray[Any], cval: complex) -> Iterator[tuple[complex, NDArray[An
         while x.min(initial=0) <= -(2**31) or x.max(initial=0) >= 2**31:
             digit = np.fmod(x, x.dtype.type(2**31))
             yield factor, digit.astype(np.int32), constant
-            x, factor, constant = (x - digit) >> x.dtype.type(31), factor * 2**31, 0
+            x, factor = (x - digit) >> x.dtype.type(31), factor * 2**31
+            # A missing border is missing from every digit.
+            constant = constant if np.isnan(float(constant)) else 0
         yield factor, x.astype(np.int32), constant
 
 

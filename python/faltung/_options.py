@@ -23,7 +23,7 @@ class Options(TypedDict, total=False):
     stride: int | tuple[int, int]
     dilation: int | tuple[int, int]
     axes: tuple[int, int] | None
-    nan: Literal["propagate"]
+    nan: Literal["propagate", "interpolate"]
     dtype: DTypeLike | None
     out: Array | None
     method: str

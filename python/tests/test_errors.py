@@ -64,6 +64,7 @@ def test_bad_options(options, error, message, dtype):
         (lambda: faltung.box(X, 2**40), ValueError, "limit"),
         (lambda: faltung.box(X, 3, out=X.tolist()), TypeError, "out must be an array"),
         (lambda: faltung.box(X + 1j, 3, dtype=float), TypeError, "imaginary"),
+        (lambda: faltung.box(X + 1j, 3, nan="interpolate"), TypeError, "real image"),
         (lambda: faltung.gaussian(X, -1), ValueError, "sigma"),
         (lambda: faltung.gaussian(X, np.nan), ValueError, "sigma"),
         (lambda: faltung.gaussian(X, "1"), TypeError, "sigma"),

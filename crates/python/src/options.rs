@@ -35,15 +35,12 @@ impl<'py> Options<'py> {
                 "stride" => filter = filter.stride(pair(name, &value, count)?),
                 "dilation" => filter = filter.dilation(pair(name, &value, count)?),
                 "method" => filter = filter.method(named(name, &value)?),
+                "nan" => filter = filter.nan(named(name, &value)?),
                 "cval" => cval = real(name, &value)?,
                 "axes" => axes = Some(both(name, &value, integer)?),
                 "device" => device = value.str()?.to_str()?.parse()?,
                 "dtype" => dtype = Some(value),
                 "out" => out = Some(value),
-                "nan" => match text(name, &value)? {
-                    "propagate" => {}
-                    other => return invalid(format!("nan must be \"propagate\", not {other:?}")),
-                },
                 _ => {
                     let message = format!("unexpected keyword argument '{name}'");
                     return Err(PyTypeError::new_err(message).into());
