@@ -1,0 +1,234 @@
+//! Device memory and the address map.
+//!
+//! The top 24 bits of a generic address choose a window: one for each state space, then one for each
+//! allocation. An allocation starts in the middle of its window, so no overrun reaches a neighbour.
+//! Shared addresses repeat the idea: bits 20 and up number the variable, and the rest are the true offset.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+
+use crate::error::{Error, Place};
+use crate::limits;
+use crate::types::Space;
+
+const WINDOW_SHIFT: u32 = 40;
+pub const SHARED_WINDOW: u32 = 1;
+pub const LOCAL_WINDOW: u32 = 2;
+pub const PARAMETER_WINDOW: u32 = 3;
+pub const FUNCTION_WINDOW: u32 = 4;
+pub const FIRST_ALLOCATION: u32 = 16;
+
+pub const fn window_of(address: u64) -> u32 {
+    (address >> WINDOW_SHIFT) as u32
+}
+
+pub const fn window_base(window: u32) -> u64 {
+    (window as u64) << WINDOW_SHIFT | 1 << (WINDOW_SHIFT - 1)
+}
+
+/// The window of a state space whose own addresses have 32 bits.
+pub fn window_of_space(space: Space) -> Option<u32> {
+    match space {
+        Space::Shared => Some(SHARED_WINDOW),
+        Space::Local => Some(LOCAL_WINDOW),
+        Space::Parameter => Some(PARAMETER_WINDOW),
+        _ => None,
+    }
+}
+
+pub const SHARED_VARIABLE_SHIFT: u32 = 20;
+
+/// The generic address of a shared variable. Number 0 is the dynamic shared memory.
+pub fn shared_address(number: usize, offset: u32) -> u64 {
+    window_base(SHARED_WINDOW) + ((number as u64 + 1) << SHARED_VARIABLE_SHIFT) + u64::from(offset)
+}
+
+/// What unwritten memory holds: a NaN in every float format, so that its use shows.
+const POISON: u32 = u32::MAX;
+
+/// Bytes that blocks on several host threads may touch at once, as a racy kernel makes them.
+#[derive(Default)]
+pub struct Words(pub Vec<AtomicU32>);
+
+impl Words {
+    pub fn new(bytes: usize) -> Option<Self> {
+        let mut words = Vec::new();
+        words.try_reserve_exact(bytes.div_ceil(4)).ok()?;
+        words.resize_with(bytes.div_ceil(4), || AtomicU32::new(POISON));
+        Some(Self(words))
+    }
+
+    pub fn poison(&mut self) {
+        self.0.iter_mut().for_each(|word| *word.get_mut() = POISON);
+    }
+
+    /// Reads an aligned piece of 1, 2 or 4 bytes.
+    #[inline(always)]
+    pub fn get(&self, offset: u32, bytes: u32) -> u32 {
+        let word = self.0[offset as usize / 4].load(Relaxed);
+        if bytes == 4 { word } else { word >> (offset % 4 * 8) & ((1 << (bytes * 8)) - 1) }
+    }
+
+    /// Writes an aligned piece of 1, 2 or 4 bytes.
+    #[inline(always)]
+    pub fn set(&self, offset: u32, bytes: u32, value: u32) {
+        let word = &self.0[offset as usize / 4];
+        if bytes == 4 {
+            word.store(value, Relaxed);
+        } else {
+            // Another block may be writing the other bytes of this word.
+            let change = (self.get(offset, bytes) ^ value) & ((1 << (bytes * 8)) - 1);
+            word.fetch_xor(change << (offset % 4 * 8), Relaxed);
+        }
+    }
+
+    pub fn read(&self, offset: u32, bytes: &mut [u8]) {
+        let (head, rest) =
+            bytes.split_at_mut((offset.wrapping_neg() as usize % 4).min(bytes.len()));
+        let (words, tail) = rest.as_chunks_mut();
+        let middle = offset + head.len() as u32;
+        let edges = (offset..).zip(head).chain((middle + 4 * words.len() as u32..).zip(tail));
+        edges.for_each(|(offset, byte)| *byte = self.get(offset, 1) as u8);
+        words
+            .iter_mut()
+            .zip(&self.0[middle as usize / 4..])
+            .for_each(|(to, word)| *to = word.load(Relaxed).to_le_bytes());
+    }
+
+    pub fn write(&self, offset: u32, bytes: &[u8]) {
+        let (head, rest) = bytes.split_at((offset.wrapping_neg() as usize % 4).min(bytes.len()));
+        let (words, tail) = rest.as_chunks();
+        let middle = offset + head.len() as u32;
+        let edges = (offset..).zip(head).chain((middle + 4 * words.len() as u32..).zip(tail));
+        edges.for_each(|(offset, &byte)| self.set(offset, 1, byte.into()));
+        words
+            .iter()
+            .zip(&self.0[middle as usize / 4..])
+            .for_each(|(from, word)| word.store(u32::from_le_bytes(*from), Relaxed));
+    }
+}
+
+pub struct Allocation {
+    pub words: Words,
+    pub bytes: u32,
+    /// The module variable that it holds, if any.
+    pub variable: Option<String>,
+    pub constant: bool,
+    /// Set by a store that no check watches.
+    pub written_unchecked: AtomicBool,
+}
+
+/// The allocations of a machine, by window. Windows are never reused, so a stale pointer stays invalid.
+pub struct Memory {
+    pub allocations: BTreeMap<u32, Allocation>,
+    next_window: u32,
+    used: u64,
+    pub limit: u64,
+}
+
+impl Default for Memory {
+    fn default() -> Self {
+        Self {
+            allocations: BTreeMap::new(),
+            next_window: FIRST_ALLOCATION,
+            used: 0,
+            limit: limits::DEFAULT_MEMORY_BYTES,
+        }
+    }
+}
+
+impl Memory {
+    pub fn available(&self) -> u64 {
+        self.limit.saturating_sub(self.used)
+    }
+
+    pub fn allocate(
+        &mut self,
+        bytes: usize,
+        variable: Option<String>,
+        constant: bool,
+    ) -> Result<u64, Error> {
+        let refuse = |why: String| Error::Memory(format!("cannot allocate {bytes} bytes: {why}"));
+        if bytes > limits::ALLOCATION_BYTES {
+            return Err(refuse(format!("an allocation has at most {}", limits::ALLOCATION_BYTES)));
+        }
+        if bytes as u64 > self.available() {
+            return Err(refuse(format!(
+                "{} of the machine's {} are in use",
+                self.used, self.limit
+            )));
+        }
+        if self.next_window > window_of(u64::MAX) {
+            return Err(refuse("this machine has used up its 16 million addresses".into()));
+        }
+        let words = Words::new(bytes).ok_or_else(|| refuse("the host is out of memory".into()))?;
+        let allocation = Allocation {
+            words,
+            bytes: bytes as u32,
+            variable,
+            constant,
+            written_unchecked: false.into(),
+        };
+        self.allocations.insert(self.next_window, allocation);
+        self.next_window += 1;
+        self.used += bytes as u64;
+        Ok(window_base(self.next_window - 1))
+    }
+
+    pub fn free(&mut self, address: u64) -> Result<(), Error> {
+        let (allocation, offset) = self.find(address, 0)?;
+        if offset != 0 || allocation.variable.is_some() {
+            return Err(Error::Memory(format!(
+                "cannot free {address:#x}: no allocation returned this address"
+            )));
+        }
+        self.used -= u64::from(allocation.bytes);
+        self.allocations.remove(&window_of(address));
+        Ok(())
+    }
+
+    pub fn free_all(&mut self) {
+        self.allocations.clear();
+        self.used = 0;
+    }
+
+    pub fn is_freed(&self, window: u32) -> bool {
+        (FIRST_ALLOCATION..self.next_window).contains(&window)
+            && !self.allocations.contains_key(&window)
+    }
+
+    /// The allocation that holds these bytes, and their offset in it.
+    pub fn find(&self, address: u64, bytes: usize) -> Result<(&Allocation, u32), Error> {
+        let window = window_of(address);
+        let offset = address.wrapping_sub(window_base(window));
+        match self.allocations.get(&window) {
+            Some(found) if offset.saturating_add(bytes as u64) <= found.bytes.into() => {
+                Ok((found, offset as u32))
+            }
+            _ => Err(Error::Memory(match self.place(address) {
+                Some(place) => format!("cannot access {bytes} bytes at {place}"),
+                None => format!("{address:#x} is not a device address"),
+            })),
+        }
+    }
+
+    /// Describes an address in or near an allocation.
+    pub fn place(&self, address: u64) -> Option<Place> {
+        let window = window_of(address);
+        let number = window.wrapping_sub(FIRST_ALLOCATION);
+        let (allocation, bytes) = match self.allocations.get(&window) {
+            Some(Allocation { variable: Some(name), bytes, .. }) => {
+                (format!("variable `{name}`"), *bytes)
+            }
+            Some(found) => (format!("allocation {number}"), found.bytes),
+            None if self.is_freed(window) => (format!("freed allocation {number}"), 0),
+            None => return None,
+        };
+        Some(Place {
+            allocation,
+            offset: address.wrapping_sub(window_base(window)) as i64,
+            bytes: bytes.into(),
+        })
+    }
+}
