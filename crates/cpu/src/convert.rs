@@ -2,9 +2,11 @@
 //! exist only for the types of the sums.
 
 use faltung_core::{DType, Element, with_element};
+use fearless_simd::prelude::*;
 
 use crate::SimdLevel;
 use crate::level::vectorized;
+use crate::vector::{overlapping, round_for_bytes, store, to_bytes};
 
 /// [`Element::from_f64`] and its `f32` counterpart, in a form that compilers vectorise.
 trait Pixel: Element {
@@ -14,7 +16,7 @@ trait Pixel: Element {
 }
 
 /// Adding these leaves a number's nearest integer, ties to even, in the low bits of the sum.
-pub(crate) const ROUNDER_F32: f32 = 1.5 * (1 << 23) as f32;
+const ROUNDER_F32: f32 = 1.5 * (1 << 23) as f32;
 const ROUNDER_F64: f64 = 1.5 * (1_u64 << 52) as f64;
 
 macro_rules! pixels {
@@ -104,42 +106,56 @@ impl Conversion {
     }
 }
 
-/// Calls `chunk` with the starts of runs of `N` that cover `0..len`, where `len >= N`. The last run
-/// overlaps the one before it, which is far faster than a scalar tail.
-#[inline(always)]
-fn overlapping<const N: usize>(len: usize, mut chunk: impl FnMut(usize)) {
-    let mut start = 0;
-    while start < len {
-        chunk(start.min(len - N));
-        start += N;
-    }
-}
-
 unsafe fn copy<T>(_: &Conversion, from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: the promise of `Conversion::run`.
     unsafe { from.copy_to_nonoverlapping(to, len * size_of::<T>()) }
 }
 
 unsafe fn convert<T: Pixel, U: Pixel>(this: &Conversion, from: *const u8, to: *mut u8, len: usize) {
-    const CHUNK: usize = 32;
+    let (from, to, scale) = (from.cast::<T>(), to.cast::<U>(), this.scale);
     // SAFETY: the promise of `Conversion::run`.
-    let (from, to) = unsafe {
-        (
-            std::slice::from_raw_parts(from.cast(), len),
-            std::slice::from_raw_parts_mut(to.cast(), len),
-        )
-    };
-    #[inline(always)]
-    fn all<T: Pixel, U: Pixel>(from: &[T], to: &mut [U], scale: f64) {
-        to.iter_mut().zip(from).for_each(|(to, &from)| *to = scaled(from, scale));
+    vectorized!(this.level, simd => unsafe { convert_at_level(simd, from, to, len, scale) });
+}
+
+#[inline(always)]
+unsafe fn convert_at_level<S: Simd, T: Pixel, U: Pixel>(
+    simd: S,
+    from: *const T,
+    to: *mut U,
+    len: usize,
+    scale: f64,
+) {
+    const CHUNK: usize = 16;
+    // SAFETY: the promise of `Conversion::run`.
+    unsafe {
+        if U::DTYPE == DType::U8 && T::DTYPE != DType::F64 && len >= S::u8s::LEN {
+            // Compilers do not find the saturating packs.
+            for x in overlapping(len, S::u8s::LEN) {
+                let mut rounded = [S::i32s::splat(simd, 0); 4];
+                for (v, rounded) in rounded.iter_mut().enumerate() {
+                    let from = from.add(x + v * S::f32s::LEN);
+                    let mut values = S::f32s::splat(simd, 0.0);
+                    for (lane, value) in values.as_mut_slice().iter_mut().enumerate() {
+                        *value = from.add(lane).read().to_f32();
+                    }
+                    *rounded = round_for_bytes::<S>(values * scale as f32);
+                }
+                store(to_bytes::<S>(rounded), to.add(x).cast());
+            }
+        } else if len >= CHUNK {
+            for x in overlapping(len, CHUNK) {
+                // Reading the whole chunk first tells the compiler that the writes do not change it.
+                let chunk = from.add(x).cast::<[T; CHUNK]>().read();
+                for (lane, &value) in chunk.iter().enumerate() {
+                    to.add(x + lane).write(scaled(value, scale));
+                }
+            }
+        } else {
+            for x in 0..len % CHUNK {
+                to.add(x).write(scaled(from.add(x).read(), scale));
+            }
+        }
     }
-    let scale = this.scale;
-    if len < CHUNK {
-        return all::<T, U>(from, to, scale);
-    }
-    vectorized!(this.level, _ => overlapping::<CHUNK>(len, #[inline(always)] |start| {
-        all(&from[start..][..CHUNK], &mut to[start..][..CHUNK], scale);
-    }));
 }
 
 unsafe fn gather<T: Pixel, U: Pixel>(from: *const u8, offsets: &[isize], to: *mut u8, scale: f64) {

@@ -1,12 +1,10 @@
 //! Padding, and changes of type and layout.
 
-use std::ops::Range;
-
-use crate::grid::{Arrays, Grid, Tile};
-use crate::plan::{Setup, Worker};
+use crate::grid::{Arrays, Grid, Strip, Tile};
+use crate::plan::{Built, Setup, Worker};
 use crate::rows::{Reader, Spans, Writer};
 use crate::scratch::{Buffer, Scratch};
-use crate::tiling::{Tiling, Wishes};
+use crate::tiling::Wishes;
 
 pub(crate) struct Copier {
     reader: Reader,
@@ -15,7 +13,7 @@ pub(crate) struct Copier {
 }
 
 impl Copier {
-    pub fn build(setup: &mut Setup) -> (Tiling, Box<dyn Worker>) {
+    pub fn build(setup: &mut Setup) -> Built {
         let Grid { x, input, output, channels, .. } = setup.grid;
         let elements =
             if input.packed && output.packed && x.stride == 1 { 1 << 15 } else { 1 << 9 };
@@ -31,16 +29,22 @@ impl Copier {
 }
 
 impl Worker for Copier {
-    unsafe fn prepare(&self, grid: &Grid, scratch: Scratch, columns: Range<usize>) {
+    unsafe fn prepare(&self, grid: &Grid, scratch: Scratch, strip: &Strip) {
         // SAFETY: both were made for the tiling's strips.
         unsafe {
-            self.reader.prepare(grid, scratch, grid.x.position(columns.start, 0), columns.len());
-            self.writer.prepare(grid, scratch, columns.len());
+            self.reader.prepare(
+                grid,
+                scratch,
+                strip,
+                grid.x.position(strip.columns.start, 0),
+                strip.columns.len(),
+            );
+            self.writer.prepare(grid, scratch, strip);
         }
     }
 
     unsafe fn compute(&self, grid: &Grid, scratch: Scratch, arrays: Arrays, tile: &Tile) {
-        let (line, len) = (scratch.row(self.line, 0), tile.columns.len() * grid.channels);
+        let (line, len) = (scratch.row(self.line, 0), tile.strip.columns.len() * grid.channels);
         for row in tile.rows.clone() {
             let (from, to) =
                 (grid.input_row(arrays, tile, row), grid.output_row(arrays, tile, row));
@@ -49,8 +53,7 @@ impl Worker for Copier {
                 if self.writer.is_transparent() {
                     self.reader.read(scratch, from, to);
                 } else {
-                    self.reader.read(scratch, from, line);
-                    self.writer.write(scratch, line, to, len);
+                    self.writer.write(scratch, self.reader.borrow(scratch, from, line), to, len);
                 }
             }
         }

@@ -7,7 +7,7 @@ use crate::Cpu;
 
 const CYCLE: f64 = 1.0 / 3.0e9;
 /// The work that repays one more thread.
-const SECONDS_PER_THREAD: f64 = 15e-6;
+const SECONDS_PER_THREAD: f64 = 20e-6;
 /// Bytes read and written by one core in a cycle.
 const CORE_BANDWIDTH: f64 = 12.0;
 /// The cores that it takes to saturate the memory.
@@ -28,6 +28,16 @@ impl Costs for Cpu {
 pub(crate) fn threads(cpu: &Cpu, problem: &Problem, recipe: &Recipe) -> usize {
     let (compute, memory) = one_core(cpu, problem, recipe);
     (((compute + memory) / SECONDS_PER_THREAD) as usize).clamp(1, cpu.threads())
+}
+
+/// Whether to write past the cache. That saves fetching the output's lines, but takes a pass of its own, so
+/// it pays only where memory sets the pace and the output would not stay in the cache anyway.
+pub(crate) fn streams(problem: &Problem, recipe: &Recipe, threads: usize) -> bool {
+    let bytes = problem.output().shape().len() * problem.output().dtype().size();
+    match recipe.algorithm {
+        Algorithm::Copy => bytes >= 2 << 20,
+        _ => bytes >= 24 << 20 && threads as f64 >= MEMORY_CORES,
+    }
 }
 
 /// The seconds that one core spends computing, and moving the arrays, which is the same for every recipe.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use faltung_core::{Axis, DType, Fold, Layout, Problem};
+use faltung_core::{Axis, DType, Fold, Layout, Problem, Shape};
 
 /// One of the two arrays, with its strides in bytes.
 #[derive(Debug, Clone, Copy)]
@@ -44,12 +44,21 @@ unsafe impl Sync for Arrays {}
 /// The outputs that one thread computes in one go.
 #[derive(Debug, Clone)]
 pub(crate) struct Tile {
+    /// The first plane of a group.
     pub plane: usize,
     /// Which of the [`Phases`] of rows.
     pub phase: usize,
     /// Rows, counted within the phase.
     pub rows: Range<usize>,
+    pub strip: Strip,
+}
+
+/// What the tables of offsets depend on, and so what tiles can share.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Strip {
     pub columns: Range<usize>,
+    /// The planes in the group.
+    pub planes: usize,
 }
 
 /// An axis without its dilation. Outputs that lie `count` apart read the same lattice of positions, each
@@ -71,11 +80,21 @@ pub(crate) fn gcd(a: usize, b: usize) -> usize {
     if b == 0 { a } else { gcd(b, a % b) }
 }
 
+/// A row of fewer elements costs more to start than to compute, so longer ones are gathered from elsewhere.
+const SHORT_ROW: usize = 32;
+/// The planes that make up one row of a stack of small images.
+const GROUP: usize = 16;
+
 #[derive(Debug, Clone)]
 pub(crate) struct Grid {
     pub y: Axis,
     pub x: Axis,
+    /// Whether the axes, and so the kernel's, are the problem's exchanged.
+    pub transposed: bool,
+    /// The planes that are filtered together, as if each had more channels.
+    pub group: usize,
     pub planes: usize,
+    /// The elements in a pixel: the channels of all of a group's planes.
     pub channels: usize,
     pub input: Side,
     pub output: Side,
@@ -86,17 +105,89 @@ pub(crate) struct Grid {
 
 impl Grid {
     pub fn new(problem: &Problem) -> Self {
-        let (y, shape) = (problem.y(), problem.output().shape());
+        let (y, Shape { planes, channels, .. }) = (problem.y(), problem.output().shape());
         Self {
             y,
             x: problem.x(),
-            planes: shape.planes,
-            channels: shape.channels,
+            transposed: false,
+            group: 1,
+            planes,
+            channels,
             input: Side::new(problem.input()),
             output: Side::new(problem.output()),
             cval: problem.cval(),
             phases: Phases::of(&y),
             fold: y.fold(),
+        }
+    }
+
+    /// The same work, rearranged where its rows are short.
+    pub fn with_long_rows(self) -> Self {
+        let Self { mut y, mut x, mut planes, channels, cval, .. } = self;
+        let mut sides = [self.input, self.output];
+
+        // Where nothing looks at its neighbours, rows that follow each other in memory are one row, and so
+        // are such planes.
+        let is_identity = |axis: &Axis| {
+            axis.taps == 1 && axis.stride == 1 && axis.before == 0 && axis.input == axis.output
+        };
+        let adjoin = |step: fn(&Side) -> isize, pixels: usize| {
+            sides.iter().all(|side| {
+                side.packed && Some(step(side)) == side.column.checked_mul(pixels as isize)
+            })
+        };
+        if is_identity(&x) && is_identity(&y) && adjoin(|side| side.row, x.input) {
+            (y, x) = (Axis::identity(1), Axis::identity(y.input * x.input));
+            if adjoin(|side| side.plane, x.input) {
+                (planes, x) = (1, Axis::identity(planes * x.input));
+            }
+        }
+
+        let is_short = x.output * channels < SHORT_ROW;
+        let transposed = is_short && y.output >= 8 * SHORT_ROW;
+        let group = if is_short && !transposed && planes >= GROUP { GROUP } else { 1 };
+        if transposed {
+            (y, x) = (x, y);
+        }
+        for side in &mut sides {
+            if transposed {
+                (side.row, side.column) = (side.column, side.row);
+            }
+            side.packed &= !transposed && group == 1;
+        }
+        let ([input, output], channels) = (sides, channels * group);
+        let (phases, fold) = (Phases::of(&y), y.fold());
+        Self { y, x, transposed, group, planes, channels, input, output, cval, phases, fold }
+    }
+
+    /// Fills `table` with the offsets of the elements of pixels that lie in these `columns`. A group that
+    /// is short of planes repeats its last one.
+    ///
+    /// # Safety
+    /// The table has room for them.
+    #[inline]
+    pub unsafe fn list_offsets(
+        &self,
+        side: &Side,
+        planes: usize,
+        columns: impl Iterator<Item = usize>,
+        table: *mut isize,
+    ) {
+        let (mut entry, own) = (table, self.channels / self.group);
+        // SAFETY: the caller's promise.
+        let mut push = |offset| unsafe {
+            *entry = offset;
+            entry = entry.add(1);
+        };
+        for start in columns.map(|column| column as isize * side.column) {
+            if self.channels == 1 {
+                push(start);
+                continue;
+            }
+            for plane in 0..self.group {
+                let start = start + plane.min(planes - 1) as isize * side.plane;
+                (0..own as isize).for_each(|channel| push(start + channel * side.channel));
+            }
         }
     }
 
@@ -114,7 +205,10 @@ impl Grid {
             advance if advance > taps => number / taps * advance + number % taps,
             _ => number,
         };
-        let row = self.fold.source(self.y.position(tile.phase, 0) + (point * dilation) as i64)?;
+        // A block's spare rows may lie anywhere, even so far out that this wraps; any row will do for them.
+        let position =
+            self.y.position(tile.phase, 0).wrapping_add(point.wrapping_mul(dilation) as i64);
+        let row = self.fold.source(position)?;
         let offset = tile.plane as isize * self.input.plane + row as isize * self.input.row;
         Some(arrays.input.wrapping_offset(offset))
     }
@@ -125,6 +219,6 @@ impl Grid {
         let Side { plane, row: pitch, column, .. } = self.output;
         let row = tile.phase + row * self.phases.count;
         let offset = tile.plane as isize * plane + row as isize * pitch;
-        arrays.output.wrapping_offset(offset + tile.columns.start as isize * column)
+        arrays.output.wrapping_offset(offset + tile.strip.columns.start as isize * column)
     }
 }

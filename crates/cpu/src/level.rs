@@ -99,19 +99,3 @@ impl fmt::Display for SimdLevel {
         f.pad(self.name())
     }
 }
-
-/// # Safety
-/// A whole vector is readable at `from`, which is aligned for its elements.
-#[inline(always)]
-pub(crate) unsafe fn load<S: Simd, V: SimdBase<S>>(simd: S, from: *const u8) -> V {
-    // SAFETY: the caller's promise.
-    V::load_array(simd, unsafe { from.cast::<V::Array>().read() })
-}
-
-/// # Safety
-/// A whole vector is writable at `to`, which is aligned for its elements.
-#[inline(always)]
-pub(crate) unsafe fn store<S: Simd, V: SimdBase<S>>(vector: V, to: *mut u8) {
-    // SAFETY: the caller's promise.
-    unsafe { to.cast::<V::Array>().write(vector.to_array()) }
-}

@@ -16,16 +16,15 @@ mod boxed;
 mod convert;
 mod copy;
 mod cost;
-mod dot;
 mod grid;
 mod level;
 mod plan;
 mod pool;
 mod rows;
 mod scratch;
-mod stencil;
 mod sweep;
 mod tiling;
+mod vector;
 
 use faltung_core::{Problem, Result, planner};
 

@@ -1,40 +1,44 @@
 //! A recipe, ready to run.
 
+use std::borrow::Cow;
 use std::fmt;
-use std::ops::Range;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use faltung_core::{Algorithm, Arithmetic, Problem, Recipe, Result, View, ViewMut};
 
 use crate::copy::Copier;
-use crate::grid::{Arrays, Grid, Tile};
+use crate::grid::{Arrays, Grid, Strip, Tile};
 use crate::scratch::{Scratch, Space};
-use crate::sweep::Sweep;
 use crate::tiling::{Tiling, Wishes};
-use crate::{Cpu, SimdLevel, boxed, cost, pool};
+use crate::{Cpu, SimdLevel, boxed, cost, pool, sweep, vector};
 
 /// An algorithm, prepared for one problem.
 pub(crate) trait Worker: Send + Sync {
-    /// Fills the tables in `scratch` that depend on a tile's columns alone.
+    /// Fills the tables in `scratch` that depend on the strip alone.
     ///
     /// # Safety
-    /// `scratch` is this thread's own and as large as the worker reserved, and `columns` are a tile's.
-    unsafe fn prepare(&self, grid: &Grid, scratch: Scratch, columns: Range<usize>);
+    /// `scratch` is this thread's own and as large as the worker reserved, and the strip is a tile's.
+    unsafe fn prepare(&self, grid: &Grid, scratch: Scratch, strip: &Strip);
 
     /// Computes a tile.
     ///
     /// # Safety
-    /// `scratch` is prepared for the tile's columns, `arrays` have the grid's layouts, and no other thread
+    /// `scratch` is prepared for the tile's strip, `arrays` have the grid's layouts, and no other thread
     /// writes this tile.
     unsafe fn compute(&self, grid: &Grid, scratch: Scratch, arrays: Arrays, tile: &Tile);
 }
 
-/// What a worker is built from, and what it leaves behind: its tiling and its memory.
+/// A worker and the tiles that it was made for.
+pub(crate) type Built = (Tiling, Box<dyn Worker>);
+
+/// What a worker is built from, and the memory that it has reserved.
 pub(crate) struct Setup {
     pub grid: Grid,
     pub level: SimdLevel,
     pub space: Space,
+    /// Whether to write the output past the cache.
+    pub streams: bool,
     threads: usize,
 }
 
@@ -56,17 +60,19 @@ pub struct Plan {
 impl Plan {
     pub(crate) fn new(cpu: &Cpu, problem: Problem, recipe: Recipe) -> Self {
         let work = (!problem.output().shape().is_empty()).then(|| {
+            let threads = cost::threads(cpu, &problem, &recipe);
             let mut setup = Setup {
-                grid: Grid::new(&problem),
+                grid: Grid::new(&problem).with_long_rows(),
                 level: cpu.level(),
                 space: Space::default(),
-                threads: cost::threads(cpu, &problem, &recipe),
+                streams: cost::streams(&problem, &recipe, threads),
+                threads,
             };
-            let (tiling, worker) = match (&recipe.algorithm, recipe.arithmetic) {
-                (Algorithm::Copy, _) => Copier::build(&mut setup),
-                (Algorithm::Box, _) => boxed::build(&mut setup, &problem, &recipe),
-                (_, Arithmetic::F64) => Sweep::<f64>::build(&mut setup, &recipe),
-                (_, _) => Sweep::<f32>::build(&mut setup, &recipe),
+            let recipe = &*oriented(&recipe, &setup.grid);
+            let (tiling, worker) = match recipe.algorithm {
+                Algorithm::Copy => Copier::build(&mut setup),
+                Algorithm::Box => boxed::build(&mut setup, &problem, recipe),
+                _ => sweep::build(&mut setup, recipe),
             };
             (setup, tiling, worker)
         });
@@ -97,7 +103,7 @@ impl Plan {
         let next = AtomicUsize::new(0);
         space.provide(seats, &self.large_scratch, |scratch_of| {
             pool::share(seats, &|seat| {
-                let (scratch, mut prepared) = (scratch_of(seat), 0..0);
+                let (scratch, mut prepared) = (scratch_of(seat), Strip::default());
                 let claims = std::iter::repeat_with(|| next.fetch_add(batch, Ordering::Relaxed));
                 let indices = claims.flat_map(|first| first..first + batch);
                 for index in indices.take_while(|&index| index < tiling.count) {
@@ -108,16 +114,49 @@ impl Plan {
                     // SAFETY: each seat has its own scratch, each tile is claimed once, and `bind` has
                     // checked the layouts.
                     unsafe {
-                        if prepared != tile.columns {
-                            prepared = tile.columns.clone();
-                            worker.prepare(grid, scratch, prepared.clone());
+                        if prepared != tile.strip {
+                            prepared = tile.strip.clone();
+                            worker.prepare(grid, scratch, &prepared);
                         }
                         worker.compute(grid, scratch, *arrays, &tile);
                     }
                 }
+                vector::finish_streams();
             });
         })
     }
+}
+
+/// The recipe with its taps along the grid's axes, in the form that runs.
+fn oriented<'a>(recipe: &'a Recipe, grid: &Grid) -> Cow<'a, Recipe> {
+    let Grid { y, x, .. } = grid;
+    let algorithm = match &recipe.algorithm {
+        Algorithm::Direct { taps } if grid.transposed => {
+            let (rows, columns) = (y.taps, x.taps);
+            Algorithm::Direct {
+                taps: (0..taps.len()).map(|i| taps[i % columns * rows + i / columns]).collect(),
+            }
+        }
+        Algorithm::Separable { column, row } if grid.transposed => {
+            Algorithm::Separable { column: row.clone(), row: column.clone() }
+        }
+        // The box method sums every column between the first and the last that it reads.
+        Algorithm::Box if x.dilation > x.output.max(64) || x.stride > 16 * x.taps => {
+            let (weight, scale) =
+                if recipe.exact { (1.0, recipe.scale) } else { (recipe.scale, 1.0) };
+            let algorithm =
+                Algorithm::Separable { column: vec![1.0; y.taps], row: vec![weight; x.taps] };
+            return Cow::Owned(Recipe {
+                algorithm,
+                scale,
+                arithmetic: Arithmetic::F64,
+                exact: recipe.exact,
+                estimates: Vec::new(),
+            });
+        }
+        _ => return Cow::Borrowed(recipe),
+    };
+    Cow::Owned(Recipe { algorithm, estimates: Vec::new(), ..*recipe })
 }
 
 impl fmt::Debug for Plan {

@@ -6,10 +6,13 @@ use std::slice;
 
 use faltung_core::{Axis, Border, DType};
 
+use crate::SimdLevel;
 use crate::convert::{Conversion, fill, scatter};
-use crate::grid::{Grid, Phases};
+use crate::grid::{Grid, Phases, Strip};
+use crate::level::vectorized;
 use crate::plan::Setup;
 use crate::scratch::{Buffer, Scratch};
+use crate::vector::{Ahead, stream};
 
 /// Where in a line the taps of an axis find their inputs.
 ///
@@ -35,6 +38,11 @@ impl Spans {
         Self { count, shift, extra, pitch: strip + extra }
     }
 
+    /// One span for a strip without a stride, however far apart the taps are.
+    pub const fn contiguous(axis: &Axis, strip: usize) -> Self {
+        Self { count: 1, shift: axis.dilation, extra: axis.reach(), pitch: strip + axis.reach() }
+    }
+
     /// One span of up to `pixels`.
     pub const fn plain(pixels: usize) -> Self {
         Self { count: 1, shift: 1, extra: 0, pitch: pixels }
@@ -58,7 +66,7 @@ impl Spans {
 #[derive(Clone)]
 struct Span {
     all: Range<usize>,
-    /// The part that needs no table, or, if there is none, the part that is not `cval`.
+    /// The part that is not border.
     inside: Range<usize>,
     /// The offset of that part's first element in the row.
     source: isize,
@@ -70,6 +78,9 @@ pub(crate) struct Reader {
     layout: Spans,
     stride: usize,
     consecutive: bool,
+    /// Whether the inside of a line is a plain copy of a part of the row.
+    lends: bool,
+    input_size: usize,
     constant: bool,
     cval: f64,
     dtype: DType,
@@ -82,73 +93,66 @@ impl Reader {
     /// A reader of pixels that lie `stride` apart, which multiplies them by `scale`.
     pub fn new(setup: &mut Setup, layout: Spans, stride: usize, dtype: DType, scale: f64) -> Self {
         let Grid { x, input, channels, cval, .. } = setup.grid;
+        let consecutive = input.packed && stride == 1;
+        let conversion = Conversion::new(setup.level, input.dtype, dtype, scale);
         Self {
             layout,
             stride,
-            consecutive: input.packed && stride == 1,
+            consecutive,
+            lends: consecutive && conversion.is_copy && layout.count == 1,
+            input_size: input.dtype.size(),
             constant: x.border == Border::Constant,
             cval: cval * scale,
             dtype,
-            conversion: Conversion::new(setup.level, input.dtype, dtype, scale),
+            conversion,
             spans: setup.space.table::<Span>(layout.count),
             offsets: setup.space.table::<isize>(layout.pixels().saturating_mul(channels)),
         }
     }
 
-    /// Prepares for a strip of `pixels` whose first tap reads position `first`.
+    /// Prepares for `pixels` of a strip, of which the first has its first tap at position `first`.
     ///
     /// # Safety
     /// `scratch` is this thread's, and the strip is no wider than the reader's spans allow.
-    pub unsafe fn prepare(&self, grid: &Grid, scratch: Scratch, first: i64, pixels: usize) {
+    pub unsafe fn prepare(
+        &self,
+        grid: &Grid,
+        scratch: Scratch,
+        strip: &Strip,
+        first: i64,
+        pixels: usize,
+    ) {
         let (channels, fold) = (grid.channels, grid.x.fold());
         let pixels = pixels + self.layout.extra;
         for index in 0..self.layout.count {
             let first = first + (index * grid.x.dilation) as i64;
             let before = |edge: i64| ((edge - first).max(0) as usize).div_ceil(self.stride);
             let inside = before(0).min(pixels)..before(fold.len).min(pixels);
-            let source = |pixel: usize| {
-                let column = fold.source(first + (pixel * self.stride) as i64).unwrap_or(0);
-                column as isize * grid.input.column
-            };
+            let position = |pixel: usize| first + (pixel * self.stride) as i64;
             let element = |pixel: usize| (index * self.layout.pitch + pixel) * channels;
-            let skipped = if self.consecutive { inside.clone() } else { 0..0 };
-            for pixel in (0..skipped.start).chain(skipped.end..pixels) {
-                let table = scratch.table::<isize>(self.offsets).wrapping_add(element(pixel));
-                let source = source(pixel);
-                for channel in 0..channels {
-                    // SAFETY: the table has an entry for each element of a line.
-                    unsafe { *table.add(channel) = source + channel as isize * grid.input.channel };
+            let table = |pixel| scratch.table::<isize>(self.offsets).wrapping_add(element(pixel));
+            // SAFETY: the table has an entry for each element of a line.
+            unsafe {
+                for edge in
+                    [0..inside.start, inside.end..pixels].into_iter().filter(|_| !self.constant)
+                {
+                    let columns = edge.clone().filter_map(|pixel| fold.source(position(pixel)));
+                    grid.list_offsets(&grid.input, strip.planes, columns, table(edge.start));
+                }
+                if !self.consecutive {
+                    let columns = inside.clone().map(|pixel| position(pixel) as usize);
+                    grid.list_offsets(&grid.input, strip.planes, columns, table(inside.start));
                 }
             }
+            let source = if inside.is_empty() { 0 } else { position(inside.start) as isize };
             let span = Span {
                 all: element(0)..element(pixels),
                 inside: element(inside.start)..element(inside.end),
-                source: source(inside.start),
+                source: source * grid.input.column,
             };
             // SAFETY: the table has an entry for each span.
             unsafe { scratch.table::<Span>(self.spans).add(index).write(span) };
         }
-    }
-
-    /// The line of a single span: the row itself where that is the same, and otherwise `line`, filled.
-    ///
-    /// # Safety
-    /// As for [`read`](Self::read).
-    #[inline]
-    pub unsafe fn borrow(&self, scratch: Scratch, row: *const u8, line: *mut u8) -> *const u8 {
-        // SAFETY: the caller's promise.
-        unsafe {
-            let span = &*scratch.table::<Span>(self.spans);
-            if self.consecutive
-                && self.conversion.is_copy
-                && span.inside == span.all
-                && !span.all.is_empty()
-            {
-                return row.offset(span.source);
-            }
-            self.read(scratch, Some(row), line);
-        }
-        line
     }
 
     /// Fills `line` from the row that starts at `row`, or with `cval` if there is none.
@@ -157,38 +161,184 @@ impl Reader {
     /// `scratch` is prepared, `row` is one of the input's, and the line is writable.
     #[inline]
     pub unsafe fn read(&self, scratch: Scratch, row: Option<*const u8>, line: *mut u8) {
-        let at = |element: usize| line.wrapping_add(element * self.conversion.size);
-        // SAFETY: `prepare` has written the spans, and the offsets of every part that is gathered here.
+        // SAFETY: the caller's promise.
+        unsafe { self.read_rest(scratch, row, line, &Loan::default()) };
+    }
+
+    /// What a loop can take from the rows themselves, if it works in blocks of `block` elements and each
+    /// element reads `reach` more.
+    ///
+    /// # Safety
+    /// `scratch` is prepared.
+    #[inline(always)]
+    pub unsafe fn loan(&self, scratch: Scratch, block: usize, reach: usize) -> Loan {
+        // SAFETY: the caller's promise.
+        let (Span { all, inside, .. }, line) = unsafe {
+            let spans = self.spans(scratch);
+            (&spans[0], spans[spans.len() - 1].all.end)
+        };
+        let (len, start) = (all.end.saturating_sub(reach), inside.start.next_multiple_of(block));
+        let mut end = inside.end.saturating_sub(reach) / block * block;
+        if end < len && len - end < block {
+            end = end.saturating_sub(block);
+        }
+        if !self.lends || end < start + MIN_LOAN {
+            return Loan { lent: 0..0, skipped: 0..0, line };
+        }
+        let skipped =
+            (if start > 0 { start + reach } else { 0 })..if end < len { end } else { line };
+        Loan { lent: start..end, skipped: skipped.start.min(skipped.end)..skipped.end, line }
+    }
+
+    /// Like [`read`](Self::read), without what only the lent elements need.
+    ///
+    /// # Safety
+    /// As for `read`, and the loan is for the same strip.
+    #[inline]
+    pub unsafe fn read_rest(
+        &self,
+        scratch: Scratch,
+        row: Option<*const u8>,
+        line: *mut u8,
+        loan: &Loan,
+    ) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            for span in self.spans(scratch) {
+                self.read_span(scratch, span, row, line, loan.skipped.clone());
+            }
+        }
+    }
+
+    /// Where the line would start if it were in the row, as lent elements are.
+    ///
+    /// # Safety
+    /// `scratch` is prepared.
+    #[inline]
+    pub unsafe fn line_in(&self, scratch: Scratch, row: *const u8) -> *const u8 {
+        // SAFETY: the caller's promise.
+        let span = unsafe { &self.spans(scratch)[0] };
+        row.wrapping_offset(span.source).wrapping_sub(span.inside.start * self.input_size)
+    }
+
+    /// Prefetches what the first span takes from `row`.
+    ///
+    /// # Safety
+    /// `scratch` is prepared.
+    #[inline]
+    pub unsafe fn ahead(&self, scratch: Scratch, row: Option<*const u8>) -> Ahead<1> {
+        let Some(row) = row.filter(|_| self.consecutive) else {
+            return Ahead::none(scratch.start());
+        };
+        // SAFETY: the caller's promise.
+        let line = unsafe { self.line_in(scratch, row) };
+        Ahead { rows: [line], size: self.input_size }
+    }
+
+    /// The whole line: the row itself where that is the same, and otherwise `line`, filled.
+    ///
+    /// # Safety
+    /// As for [`read`](Self::read).
+    #[inline]
+    pub unsafe fn borrow(
+        &self,
+        scratch: Scratch,
+        row: Option<*const u8>,
+        line: *mut u8,
+    ) -> *const u8 {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let Span { all, inside, source } = &self.spans(scratch)[0];
+            match row {
+                Some(row) if self.lends && inside == all => return row.wrapping_offset(*source),
+                _ => self.read(scratch, row, line),
+            }
+        }
+        line
+    }
+
+    #[inline]
+    unsafe fn spans(&self, scratch: Scratch) -> &[Span] {
+        // SAFETY: `prepare` has written them.
+        unsafe { slice::from_raw_parts(scratch.table(self.spans), self.layout.count) }
+    }
+
+    /// Reads a span, perhaps without a `skipped` part of its inside.
+    unsafe fn read_span(
+        &self,
+        scratch: Scratch,
+        span: &Span,
+        row: Option<*const u8>,
+        line: *mut u8,
+        skipped: Range<usize>,
+    ) {
+        let (Span { all, inside, source }, size) = (span.clone(), self.conversion.size);
+        let at = |element: usize| line.wrapping_add(element * size);
+        // SAFETY: `prepare` has written the offsets of every part that is gathered here.
         unsafe {
             let constant =
                 |part: Range<usize>| fill(self.dtype, at(part.start), part.len(), self.cval);
-            let gather = |row, part: Range<usize>| {
+            let Some(row) = row else { return constant(all) };
+            let gather = |part: Range<usize>| {
                 let offsets = scratch.table::<isize>(self.offsets).add(part.start);
-                let offsets = slice::from_raw_parts(offsets, part.len());
-                self.conversion.gather(row, offsets, at(part.start));
+                self.conversion.gather(
+                    row,
+                    slice::from_raw_parts(offsets, part.len()),
+                    at(part.start),
+                );
             };
-            for span in slice::from_raw_parts(scratch.table::<Span>(self.spans), self.layout.count)
-            {
-                let Span { all, inside, source } = span.clone();
-                let Some(row) = row else {
-                    constant(all);
-                    continue;
-                };
-                for edge in [all.start..inside.start, inside.end..all.end] {
-                    match (edge.is_empty(), self.constant) {
-                        (true, _) => {}
-                        (false, true) => constant(edge),
-                        (false, false) => gather(row, edge),
-                    }
+            for edge in [all.start..inside.start, inside.end..all.end] {
+                match (edge.is_empty(), self.constant) {
+                    (true, _) => {}
+                    (false, true) => constant(edge),
+                    (false, false) => gather(edge),
                 }
-                if !self.consecutive {
-                    gather(row, inside);
-                } else if !inside.is_empty() {
-                    self.conversion.run(row.offset(source), at(inside.start), inside.len());
+            }
+            if !self.consecutive {
+                return gather(inside);
+            }
+            for part in [inside.start..skipped.start, skipped.end.max(inside.start)..inside.end] {
+                if !part.is_empty() {
+                    let from =
+                        row.offset(source).add((part.start - inside.start) * self.input_size);
+                    self.conversion.run(from, at(part.start), part.len());
                 }
             }
         }
     }
+}
+
+/// Fewer elements than this are quicker copied than handled apart.
+const MIN_LOAN: usize = 512;
+
+/// The part of a strip that a loop takes from the input's rows, which saves copying it into lines.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Loan {
+    /// Whole blocks. What follows them is nothing or at least a block.
+    lent: Range<usize>,
+    /// The elements of a line that nothing else reads.
+    skipped: Range<usize>,
+    /// The elements in a line.
+    pub line: usize,
+}
+
+impl Loan {
+    /// The parts of `0..len` that are not empty, and whether each is lent.
+    #[inline]
+    pub fn parts(&self, len: usize) -> impl Iterator<Item = (Range<usize>, bool)> {
+        let Range { start, end } = self.lent;
+        let parts = [(0..start, false), (start..end, true), (end..len, false)];
+        parts.into_iter().filter(|(part, _)| !part.is_empty())
+    }
+}
+
+/// How a converted line reaches its row.
+#[derive(Debug, Clone, Copy)]
+enum Route {
+    InPlace,
+    Streamed(SimdLevel),
+    /// Through a table of offsets.
+    Scattered(Buffer),
 }
 
 /// Turns lines of sums into rows of the output.
@@ -196,55 +346,78 @@ impl Reader {
 pub(crate) struct Writer {
     dtype: DType,
     conversion: Conversion,
-    /// For an output whose rows are not packed: the converted line, and where its elements go.
-    scattered: Option<(Buffer, Buffer)>,
+    converted: Buffer,
+    route: Route,
 }
 
 impl Writer {
     pub fn new(setup: &mut Setup, strip: usize, sums: DType, scale: f64) -> Self {
-        let Grid { output, channels, .. } = setup.grid;
-        let (len, space) = (strip * channels, &mut setup.space);
+        let Grid { channels, output, .. } = setup.grid;
+        let (len, size) = (strip * channels, output.dtype.size());
         Self {
             dtype: output.dtype,
             conversion: Conversion::new(setup.level, sums, output.dtype, scale),
-            scattered: (!output.packed)
-                .then(|| (space.reserve(1, len, output.dtype.size()), space.table::<isize>(len))),
+            converted: setup.space.reserve(1, len, size),
+            route: if !output.packed {
+                Route::Scattered(setup.space.table::<isize>(len))
+            } else if setup.streams && len * size >= 1024 && cfg!(target_arch = "x86_64") {
+                Route::Streamed(setup.level)
+            } else {
+                Route::InPlace
+            },
         }
     }
 
-    /// Whether a line is the same as its part of the row, and so can be computed in place.
+    /// Prefetches the part of a row that is about to be written, where that helps.
+    pub fn ahead(&self, row: *mut u8) -> Option<Ahead<1>> {
+        matches!(self.route, Route::InPlace)
+            .then_some(Ahead { rows: [row], size: self.conversion.size })
+    }
+
+    /// Whether a line is best computed in its row, and not written at all.
     pub const fn is_transparent(&self) -> bool {
-        self.conversion.is_copy && self.scattered.is_none()
+        self.conversion.is_copy && matches!(self.route, Route::InPlace)
     }
 
     /// # Safety
-    /// `scratch` is this thread's, and `pixels` are at most a strip.
-    pub unsafe fn prepare(&self, grid: &Grid, scratch: Scratch, pixels: usize) {
-        let Some((_, offsets)) = self.scattered else { return };
-        let mut entry = scratch.table::<isize>(offsets);
-        for pixel in 0..pixels as isize {
-            for channel in 0..grid.channels as isize {
-                // SAFETY: the table has an entry for each element of a strip.
-                unsafe { *entry = pixel * grid.output.column + channel * grid.output.channel };
-                entry = entry.wrapping_add(1);
-            }
-        }
+    /// `scratch` is this thread's, and the strip is a tile's.
+    pub unsafe fn prepare(&self, grid: &Grid, scratch: Scratch, strip: &Strip) {
+        let Route::Scattered(offsets) = self.route else { return };
+        // SAFETY: the table has an entry for each element of a strip.
+        unsafe {
+            grid.list_offsets(
+                &grid.output,
+                strip.planes,
+                0..strip.columns.len(),
+                scratch.table(offsets),
+            )
+        };
     }
 
     /// # Safety
     /// `scratch` is prepared for a strip of `len` elements, which `line` holds and which starts at `row`.
     #[inline]
-    pub unsafe fn write(&self, scratch: Scratch, mut line: *const u8, row: *mut u8, len: usize) {
-        // SAFETY: the caller's promise.
+    pub unsafe fn write(&self, scratch: Scratch, line: *const u8, row: *mut u8, len: usize) {
+        // SAFETY: the caller's promise; a thread finishes its streams when it runs out of tiles.
         unsafe {
-            let Some((converted, offsets)) = self.scattered else {
-                return self.conversion.run(line, row, len);
+            let converted = || {
+                if self.conversion.is_copy {
+                    return line;
+                }
+                self.conversion.run(line, scratch.row(self.converted, 0), len);
+                scratch.row(self.converted, 0).cast_const()
             };
-            if !self.conversion.is_copy {
-                self.conversion.run(line, scratch.row(converted, 0), len);
-                line = scratch.row(converted, 0);
+            match self.route {
+                Route::InPlace => self.conversion.run(line, row, len),
+                Route::Streamed(level) => {
+                    let (line, bytes) = (converted(), len * self.conversion.size);
+                    vectorized!(level, simd => stream(simd, line, row, bytes));
+                }
+                Route::Scattered(offsets) => {
+                    let offsets = slice::from_raw_parts(scratch.table(offsets), len);
+                    scatter(self.dtype, converted(), row, offsets);
+                }
             }
-            scatter(self.dtype, line, row, slice::from_raw_parts(scratch.table(offsets), len));
         }
     }
 }

@@ -32,7 +32,12 @@ impl Space {
     pub fn reserve(&mut self, rows: usize, len: usize, size: usize) -> Buffer {
         // An odd number of lines spreads the rows over all sets of the cache.
         let lines = len.saturating_mul(size).saturating_add(SLACK).div_ceil(LINE) | 1;
-        let buffer = Buffer { start: self.bytes, pitch: lines.saturating_mul(LINE), rows };
+        self.pitched(rows, lines.saturating_mul(LINE))
+    }
+
+    /// Makes room for `rows` rows that lie exactly `pitch` bytes apart, which are whole cache lines.
+    pub fn pitched(&mut self, rows: usize, pitch: usize) -> Buffer {
+        let buffer = Buffer { start: self.bytes, pitch, rows };
         self.bytes = self.bytes.saturating_add(buffer.pitch.saturating_mul(rows));
         buffer
     }
@@ -86,6 +91,10 @@ unsafe impl Sync for Scratch {}
 impl Scratch {
     fn advanced(self, bytes: usize) -> Self {
         Self(self.0.wrapping_add(bytes))
+    }
+
+    pub const fn start(self) -> *mut u8 {
+        self.0
     }
 
     /// The start of a row of `buffer`.

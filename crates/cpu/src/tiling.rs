@@ -1,11 +1,11 @@
 //! Divides the output into tiles. No result depends on where they are cut.
 
-use crate::grid::{Grid, Tile};
+use crate::grid::{Grid, Strip, Tile};
 
 /// What an algorithm asks of its tiles.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Wishes {
-    /// The most columns whose working set stays in the cache.
+    /// The most columns in a strip; it may always have as many as hold [`GRAIN`] elements, or four times that.
     pub columns: usize,
     /// What starting a tile costs, in rows of output.
     pub extra_rows: f64,
@@ -45,10 +45,11 @@ impl Tiling {
                 strips,
                 bands,
                 phases,
-                count: grid.planes * phases * strips * bands,
+                count: grid.planes.div_ceil(grid.group) * phases * strips * bands,
             }
         };
-        let fewest = cut(columns.div_ceil(wishes.columns.max(1)), 1);
+        // Rounding a strip up to the grain must not take it past the wish.
+        let fewest = cut(columns.div_ceil((wishes.columns / grain * grain).max(grain)), 1);
         if threads == 1 {
             return fewest;
         }
@@ -75,13 +76,16 @@ impl Tiling {
     pub fn tile(&self, grid: &Grid, index: usize) -> Tile {
         let (index, strip) = (index / self.strips, index % self.strips);
         let (index, band) = (index / self.bands, index % self.bands);
-        let (plane, phase) = (index / self.phases, index % self.phases);
+        let (plane, phase) = (index / self.phases * grid.group, index % self.phases);
         let rows = (grid.y.output - phase).div_ceil(grid.phases.count);
         Tile {
             plane,
             phase,
             rows: band * self.band..((band + 1) * self.band).min(rows),
-            columns: strip * self.strip..((strip + 1) * self.strip).min(grid.x.output),
+            strip: Strip {
+                columns: strip * self.strip..((strip + 1) * self.strip).min(grid.x.output),
+                planes: grid.group.min(grid.planes - plane),
+            },
         }
     }
 }

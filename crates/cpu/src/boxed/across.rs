@@ -8,6 +8,7 @@ use super::add::Adder;
 use crate::grid::gcd;
 use crate::plan::Setup;
 use crate::scratch::{Buffer, LINE, Scratch};
+use crate::vector::Ahead;
 
 /// A window this short is summed in one pass.
 const SHORT: usize = 8;
@@ -26,7 +27,7 @@ enum Scheme {
     /// Ever longer windows, each a sum of a few of the last. Nothing is subtracted, so a NaN stays in its
     /// own windows and rounding errors do not build up.
     Tree(Vec<Growth>),
-    /// For integers, the difference of two prefix sums. A prefix sum is the one that lies `4 * group` taps
+    /// For whole numbers, the difference of two prefix sums. A prefix sum is the one that lies `4 * group` taps
     /// before it, which is a whole number of vectors, plus four sums of `group` taps.
     Prefix { group: usize },
 }
@@ -45,11 +46,11 @@ pub(super) struct Across {
 }
 
 impl Across {
-    /// For lines of up to `len` elements.
-    pub fn new(setup: &mut Setup, len: usize, dtype: DType) -> Self {
+    /// For lines of up to `len` elements. It `subtracts` only if the sum of a whole line is exact, or wraps.
+    pub fn new(setup: &mut Setup, len: usize, dtype: DType, subtracts: bool) -> Self {
         let (taps, size) = (setup.grid.x.taps, dtype.size());
         let step = setup.grid.x.dilation.saturating_mul(setup.grid.channels);
-        let (scheme, margin) = if dtype == DType::I32 && taps >= PREFIX_TAPS {
+        let (scheme, margin) = if subtracts && taps >= PREFIX_TAPS {
             let lanes = setup.level.bytes() / size;
             let group = (lanes / gcd(lanes, step)).div_ceil(4);
             (Scheme::Prefix { group }, step.saturating_mul(4 * group))
@@ -74,11 +75,16 @@ impl Across {
         unsafe { start.write_bytes(0, self.line(scratch).addr() - start.addr()) };
     }
 
-    /// The sums of the windows in a line of `len` elements, which stays as it is.
+    /// The sums of the windows in a line of `len` elements, which stays as it is. One pass prefetches.
     ///
     /// # Safety
     /// `scratch` is prepared, and the line holds a window and is no longer than was reserved.
-    pub unsafe fn sum(&self, scratch: Scratch, len: usize) -> *const u8 {
+    pub unsafe fn sum(
+        &self,
+        scratch: Scratch,
+        len: usize,
+        mut ahead: Option<Ahead<1>>,
+    ) -> *const u8 {
         let (line, step) = (self.line(scratch).cast_const(), self.step);
         let tap =
             |line: *const u8, tap: usize| line.wrapping_add(tap * step * self.adder.dtype.size());
@@ -94,7 +100,12 @@ impl Across {
                     window = copies * window + singles;
                     // SAFETY: every window that is summed lies within the line.
                     unsafe {
-                        self.adder.sum(&terms[..copies + singles], to, len - (window - 1) * step)
+                        self.adder.sum(
+                            &terms[..copies + singles],
+                            to,
+                            len - (window - 1) * step,
+                            ahead.take(),
+                        )
                     };
                     (sums, to, spare) = (to, spare, to);
                 }
@@ -105,7 +116,12 @@ impl Across {
                 let mut groups = line.sub(self.margin * self.adder.dtype.size());
                 if group > 1 {
                     let terms: [_; 4] = array::from_fn(|i| tap(groups, i));
-                    self.adder.sum(&terms[..group], to, self.margin + len - (group - 1) * step);
+                    self.adder.sum(
+                        &terms[..group],
+                        to,
+                        self.margin + len - (group - 1) * step,
+                        None,
+                    );
                     groups = to;
                 }
                 let terms = array::from_fn(|i| tap(groups, i * group));
@@ -114,6 +130,7 @@ impl Across {
                     &[tap(spare, self.taps), spare],
                     to,
                     len - (self.taps - 1) * step,
+                    ahead,
                 );
                 to
             },

@@ -4,9 +4,8 @@ use faltung_core::DType;
 use fearless_simd::prelude::*;
 
 use crate::SimdLevel;
-use crate::level::{load, store, vectorized};
-
-const VECTORS: usize = 4;
+use crate::level::vectorized;
+use crate::vector::{Ahead, LOAD_ORDER, VECTORS, load, pin, store};
 
 /// Sums of lines of `u16`, `i32`, `f32` or `f64`. They run on to the end of a block of vectors.
 #[derive(Debug, Clone, Copy)]
@@ -15,29 +14,21 @@ pub(super) struct Adder {
     pub dtype: DType,
 }
 
-/// Calls a function that is generic over the level and a vector with the one for the adder's type.
-macro_rules! with_vector {
-    ($adder:expr, $function:ident($($argument:expr),*)) => {{
-        #[inline(always)]
-        unsafe fn at_level<S: Simd>(simd: S, dtype: DType, arguments: Arguments) {
-            // SAFETY: the promise of the function that this is expanded in.
-            unsafe {
-                match dtype {
-                    DType::U16 => $function::<S, S::u16s>(simd, arguments),
-                    DType::I32 => $function::<S, S::i32s>(simd, arguments),
-                    DType::F32 => $function::<S, S::f32s>(simd, arguments),
-                    _ => $function::<S, S::f64s>(simd, arguments),
-                }
-            }
-        }
-        let (dtype, arguments) = ($adder.dtype, ($($argument),*));
-        // SAFETY: as above.
-        vectorized!($adder.level, simd => unsafe { at_level(simd, dtype, arguments) })
-    }};
+/// What an operation reads and writes.
+struct Lines<'a> {
+    terms: &'a [*const u8],
+    to: *mut u8,
+    len: usize,
+    /// What it prefetches meanwhile.
+    ahead: Ahead<1>,
 }
 
-/// Terms, destination, its length in bytes, and a period in bytes.
-type Arguments<'a> = (&'a [*const u8], *mut u8, usize, usize);
+#[derive(Clone, Copy)]
+enum Operation {
+    Sum,
+    Difference,
+    Accumulate { period: usize },
+}
 
 impl Adder {
     /// `to = terms[0] + terms[1] + ...`
@@ -45,74 +36,132 @@ impl Adder {
     /// # Safety
     /// There is a term, and all lines reach to the end of the block that holds element `len - 1`. A term
     /// is either `to` itself or apart from it.
-    pub unsafe fn sum(self, terms: &[*const u8], to: *mut u8, len: usize) {
-        with_vector!(self, sum(terms, to, len * self.dtype.size(), 0));
+    pub unsafe fn sum(self, terms: &[*const u8], to: *mut u8, len: usize, ahead: Option<Ahead<1>>) {
+        // SAFETY: the caller's promise.
+        unsafe { self.run(Operation::Sum, terms, to, len, ahead) };
     }
 
     /// `to = terms[0] - terms[1]`
     ///
     /// # Safety
     /// As for [`sum`](Self::sum).
-    pub unsafe fn difference(self, terms: &[*const u8; 2], to: *mut u8, len: usize) {
-        with_vector!(self, difference(&terms[..], to, len * self.dtype.size(), 0));
+    pub unsafe fn difference(
+        self,
+        terms: &[*const u8; 2],
+        to: *mut u8,
+        len: usize,
+        ahead: Option<Ahead<1>>,
+    ) {
+        // SAFETY: the caller's promise.
+        unsafe { self.run(Operation::Difference, terms, to, len, ahead) };
     }
 
-    /// `to[i] = to[i - period] + terms[0][i] + ...` for four terms, starting from zeros.
+    /// `to[i] = to[i - period] + terms[0][i] + ... + terms[3][i]`, starting from zeros.
     ///
     /// # Safety
     /// As for [`sum`](Self::sum); the period is a whole number of vectors.
     pub unsafe fn accumulate(self, terms: &[*const u8; 4], to: *mut u8, len: usize, period: usize) {
-        let size = self.dtype.size();
-        with_vector!(self, accumulate(&terms[..], to, len * size, period * size));
+        // SAFETY: the caller's promise.
+        unsafe { self.run(Operation::Accumulate { period }, terms, to, len, None) };
+    }
+
+    unsafe fn run(
+        self,
+        operation: Operation,
+        terms: &[*const u8],
+        to: *mut u8,
+        len: usize,
+        ahead: Option<Ahead<1>>,
+    ) {
+        #[inline(always)]
+        unsafe fn at_level<S: Simd>(simd: S, dtype: DType, operation: Operation, lines: &Lines) {
+            // SAFETY: the promise of the operation.
+            unsafe {
+                match dtype {
+                    DType::U16 => lines.run::<S, S::u16s>(simd, operation),
+                    DType::I32 => lines.run::<S, S::i32s>(simd, operation),
+                    DType::F32 => lines.run::<S, S::f32s>(simd, operation),
+                    _ => lines.run::<S, S::f64s>(simd, operation),
+                }
+            }
+        }
+        let lines = &Lines { terms, to, len, ahead: ahead.unwrap_or(Ahead::none(to)) };
+        // SAFETY: the promise of the operation.
+        vectorized!(self.level, simd => unsafe { at_level(simd, self.dtype, operation, lines) });
     }
 }
 
-#[inline(always)]
-unsafe fn sum<S: Simd, V: SimdBase<S>>(simd: S, (terms, to, bytes, _): Arguments) {
-    let Some((first, others)) = terms.split_first() else { return };
-    for x in (0..bytes).step_by(VECTORS * S::u8s::LEN) {
-        // SAFETY: the promise of `Adder::sum`.
+impl Lines<'_> {
+    #[inline(always)]
+    unsafe fn run<S: Simd, V: SimdBase<S>>(&self, simd: S, operation: Operation) {
+        // SAFETY: the promise of the operation. Matching a slice tells the compiler its length.
         unsafe {
-            let mut sums = [V::splat(simd, Default::default()); VECTORS];
-            for (v, sum) in sums.iter_mut().enumerate() {
-                *sum = load(simd, first.add(x + v * S::u8s::LEN));
-            }
-            for term in others {
-                for (v, sum) in sums.iter_mut().enumerate() {
-                    *sum += load::<S, V>(simd, term.add(x + v * S::u8s::LEN));
+            match (operation, self.terms) {
+                (Operation::Accumulate { period }, &[a, b, c, d]) => {
+                    self.accumulate::<S, V>(simd, [a, b, c, d], period)
                 }
-            }
-            for (v, &sum) in sums.iter().enumerate() {
-                store(sum, to.add(x + v * S::u8s::LEN));
+                (Operation::Difference, &[a, b]) => self.combine::<S, V, true>(simd, a, &[b]),
+                (_, &[a, b]) => self.combine::<S, V, false>(simd, a, &[b]),
+                (_, &[a, b, c]) => self.combine::<S, V, false>(simd, a, &[b, c]),
+                (_, &[a, b, c, d]) => self.combine::<S, V, false>(simd, a, &[b, c, d]),
+                (_, &[a, b, c, d, e]) => self.combine::<S, V, false>(simd, a, &[b, c, d, e]),
+                (_, &[first, ref others @ ..]) => self.combine::<S, V, false>(simd, first, others),
+                (_, []) => {}
             }
         }
     }
-}
 
-#[inline(always)]
-unsafe fn difference<S: Simd, V: SimdBase<S>>(simd: S, (terms, to, bytes, _): Arguments) {
-    let &[plus, minus] = terms else { return };
-    for x in (0..bytes).step_by(S::u8s::LEN) {
-        // SAFETY: the promise of `Adder::difference`.
-        unsafe {
-            store(load::<S, V>(simd, plus.add(x)) - load::<S, V>(simd, minus.add(x)), to.add(x))
-        };
-    }
-}
-
-#[inline(always)]
-unsafe fn accumulate<S: Simd, V: SimdBase<S>>(simd: S, (terms, to, bytes, period): Arguments) {
-    let &[a, b, c, d] = terms else { return };
-    for start in (0..period.min(bytes)).step_by(S::u8s::LEN) {
-        let (mut total, mut x) = (V::splat(simd, Default::default()), start);
-        while x < bytes {
-            // SAFETY: the promise of `Adder::accumulate`.
+    #[inline(always)]
+    unsafe fn combine<S: Simd, V: SimdBase<S>, const SUBTRACTS: bool>(
+        &self,
+        simd: S,
+        first: *const u8,
+        others: &[*const u8],
+    ) {
+        let (&Self { to, len, ahead, .. }, width) = (self, VECTORS * V::LEN);
+        for block in 0..len.div_ceil(width) {
+            ahead.fetch(1, block * width, width, size_of::<V::Element>());
+            let x = block * VECTORS * S::u8s::LEN;
+            // SAFETY: the promise of `Adder::sum`.
             unsafe {
-                total += (load::<S, V>(simd, a.add(x)) + load::<S, V>(simd, b.add(x)))
-                    + (load::<S, V>(simd, c.add(x)) + load::<S, V>(simd, d.add(x)));
-                store(total, to.add(x));
+                let mut sums = [V::splat(simd, Default::default()); VECTORS];
+                for v in LOAD_ORDER {
+                    sums[v] = load(simd, first.add(x + v * S::u8s::LEN));
+                }
+                for term in others {
+                    for v in LOAD_ORDER {
+                        let term: V = load(simd, term.add(x + v * S::u8s::LEN));
+                        sums[v] = pin(if SUBTRACTS { sums[v] - term } else { sums[v] + term });
+                    }
+                }
+                for (v, &sum) in sums.iter().enumerate() {
+                    store(sum, to.add(x + v * S::u8s::LEN));
+                }
             }
-            x += period;
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn accumulate<S: Simd, V: SimdBase<S>>(
+        &self,
+        simd: S,
+        [a, b, c, d]: [*const u8; 4],
+        period: usize,
+    ) {
+        let (to, [bytes, period]) =
+            (self.to, [self.len, period].map(|len| len * size_of::<V::Element>()));
+        for start in (0..period.min(bytes)).step_by(S::u8s::LEN) {
+            let (mut total, mut x) = (V::splat(simd, Default::default()), start);
+            while x < bytes {
+                // SAFETY: the promise of `Adder::accumulate`.
+                unsafe {
+                    let first = load::<S, V>(simd, a.add(x)) + load::<S, V>(simd, b.add(x));
+                    total +=
+                        pin(first + (load::<S, V>(simd, c.add(x)) + load::<S, V>(simd, d.add(x))));
+                    store(total, to.add(x));
+                }
+                x += period;
+            }
         }
     }
 }

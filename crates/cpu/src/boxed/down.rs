@@ -11,6 +11,7 @@ use crate::level::vectorized;
 use crate::plan::Setup;
 use crate::rows::{Reader, Spans};
 use crate::scratch::{Buffer, Scratch};
+use crate::vector::{Ahead, prefetch_bytes};
 
 pub(super) type Context<'a> = (&'a Grid, Scratch, Arrays, &'a Tile);
 
@@ -33,7 +34,7 @@ pub(super) struct Running {
     size: usize,
     /// Zeros, the row that enters and the row that leaves, in the input's type.
     lines: Buffer,
-    slide: unsafe fn(SimdLevel, *mut u8, [*const u8; 2], i32, usize),
+    slide: unsafe fn(SimdLevel, *mut u8, [*const u8; 2], i32, usize, isize),
 }
 
 impl Running {
@@ -77,10 +78,17 @@ impl Down for Running {
             sums.write_bytes(0, len * self.size);
             // `cval` need not fit the input's type, so it is added apart from the row.
             let fetch = |number: usize, line: usize| match grid.input_row(arrays, tile, number) {
-                Some(row) => (self.reader.borrow(scratch, row, scratch.row(self.lines, line)), 0),
+                row @ Some(_) => {
+                    (self.reader.borrow(scratch, row, scratch.row(self.lines, line)), 0)
+                }
                 None => (zeros.cast_const(), grid.cval as i32),
             };
             let mut number = first;
+            let next = if grid.input.packed {
+                grid.input.row.wrapping_mul(grid.y.dilation as isize)
+            } else {
+                0
+            };
             for row in tile.rows.clone() {
                 while number < row * advance + taps {
                     let entering = fetch(number, 1);
@@ -95,6 +103,7 @@ impl Down for Running {
                         [entering.0, leaving.0],
                         entering.1 - leaving.1,
                         len,
+                        next,
                     );
                     number += 1;
                 }
@@ -123,14 +132,17 @@ impl Wrapping for i32 {
     }
 }
 
-/// `sums += entering - leaving + constant`
+/// `sums += entering - leaving + constant`. It prefetches the rows
+/// that lie `next` bytes on.
 unsafe fn slide<T: Copy + Into<i32>, U: Wrapping>(
     level: SimdLevel,
     sums: *mut u8,
     rows: [*const u8; 2],
     constant: i32,
     len: usize,
+    next: isize,
 ) {
+    const BLOCK: usize = 64;
     #[inline(always)]
     fn all<T: Copy + Into<i32>, U: Wrapping>(
         sums: &mut [U],
@@ -142,14 +154,24 @@ unsafe fn slide<T: Copy + Into<i32>, U: Wrapping>(
             *sum = sum.plus(entering.into() - leaving.into()).plus(constant);
         }
     }
+    let (sums, [entering, leaving]) = (sums.cast::<U>(), rows.map(|row| row.cast::<T>()));
     // SAFETY: all three hold `len` elements, and the sums lie apart from the rows.
-    let (sums, [entering, leaving]) = unsafe {
-        (
-            slice::from_raw_parts_mut(sums.cast(), len),
-            rows.map(|row| slice::from_raw_parts(row.cast(), len)),
-        )
-    };
-    vectorized!(level, _ => all::<T, U>(sums, entering, leaving, constant));
+    vectorized!(level, _ => unsafe {
+        let blocks = if constant == 0 { len / BLOCK } else { 0 };
+        for x in (0..blocks).map(|block| block * BLOCK) {
+            for row in [entering, leaving] {
+                prefetch_bytes(row.add(x).cast::<u8>().wrapping_offset(next), BLOCK * size_of::<T>());
+            }
+            for x in (0..BLOCK / 32).map(|half| x + half * 32) {
+                // Reading first tells the compiler that the writes change neither row.
+                let (entering, leaving) = (entering.add(x).cast::<[T; 32]>().read(), leaving.add(x).cast::<[T; 32]>().read());
+                all(slice::from_raw_parts_mut(sums.add(x), 32), &entering, &leaving, 0);
+            }
+        }
+        let (x, rest) = (blocks * BLOCK, len - blocks * BLOCK);
+        let [entering, leaving] = [entering, leaving].map(|row| slice::from_raw_parts(row.add(x), rest));
+        all(slice::from_raw_parts_mut(sums.add(x), rest), entering, leaving, constant);
+    });
 }
 
 /// Floating-point sums, with no subtraction. The rows are grouped in blocks, and a window is the end of one
@@ -196,18 +218,20 @@ impl Down for Blocks {
         let (grid, scratch, arrays, tile) = context;
         let (taps, advance, height) = (grid.y.taps, grid.advance(), self.height);
         let slot = |number: usize| scratch.row(self.ring, number % taps);
+        let slot_ahead =
+            |number| Ahead { rows: [slot(number).cast_const()], size: self.adder.dtype.size() };
         let [newest, middle] = [0, 1].map(|row| scratch.row(self.partial, row));
         let first = tile.rows.start * advance;
         let (mut number, mut prefix, mut middle_blocks) = (first, slot(first), 0..0);
         // SAFETY: the caller's promise; the lines were reserved for as many elements.
         unsafe {
-            let sum_blocks = |blocks: std::ops::Range<usize>, to: *mut u8| {
+            let sum_blocks = |blocks: std::ops::Range<usize>, to: *mut u8, ahead| {
                 let terms = slice::from_raw_parts_mut(scratch.table(self.terms), blocks.len());
                 terms
                     .iter_mut()
                     .zip(blocks)
                     .for_each(|(term, block)| *term = slot(block * height).cast_const());
-                self.adder.sum(terms, to, len);
+                self.adder.sum(terms, to, len, ahead);
             };
             for row in tile.rows.clone() {
                 let top = row * advance;
@@ -215,29 +239,40 @@ impl Down for Blocks {
                     let starts_block = number % height == 0 || number == first;
                     if starts_block {
                         for above in (number.saturating_sub(height).max(first) + 1..number).rev() {
-                            self.adder.sum(&[slot(above), slot(above - 1)], slot(above - 1), len);
+                            self.adder.sum(
+                                &[slot(above), slot(above - 1)],
+                                slot(above - 1),
+                                len,
+                                None,
+                            );
                         }
                     }
                     self.reader.read(scratch, grid.input_row(arrays, tile, number), slot(number));
                     if starts_block {
                         prefix = slot(number);
                     } else {
-                        self.adder.sum(&[prefix, slot(number)], newest, len);
+                        self.adder.sum(
+                            &[prefix, slot(number)],
+                            newest,
+                            len,
+                            Some(slot_ahead(number + 2)),
+                        );
                         prefix = newest;
                     }
                     number += 1;
                 }
+                let ahead = Some(self.reader.ahead(scratch, grid.input_row(arrays, tile, number)));
                 let blocks = top / height + 1..(number - 1) / height;
                 if height == 1 {
-                    sum_blocks(top..number, sums);
+                    sum_blocks(top..number, sums, ahead);
                 } else if blocks.is_empty() {
-                    self.adder.sum(&[slot(top), prefix], sums, len);
+                    self.adder.sum(&[slot(top), prefix], sums, len, ahead);
                 } else {
                     if blocks != middle_blocks {
-                        sum_blocks(blocks.clone(), middle);
+                        sum_blocks(blocks.clone(), middle, None);
                         middle_blocks = blocks;
                     }
-                    self.adder.sum(&[slot(top), middle, prefix], sums, len);
+                    self.adder.sum(&[slot(top), middle, prefix], sums, len, ahead);
                 }
                 emit(row);
             }

@@ -12,11 +12,14 @@ use faltung_core::{Arithmetic, Axis, Border, DType, Problem, Recipe};
 use self::across::Across;
 use self::down::{Blocks, Down, Running};
 use crate::convert::{Conversion, fill};
-use crate::grid::{Arrays, Grid, Tile};
-use crate::plan::{Setup, Worker};
+use crate::grid::{Arrays, Grid, Strip, Tile};
+use crate::plan::{Built, Setup, Worker};
 use crate::rows::Writer;
 use crate::scratch::{Buffer, Scratch};
-use crate::tiling::{Tiling, Wishes};
+use crate::tiling::Wishes;
+
+/// The lines of a strip stay in the first-level cache, unless the window is too wide for that.
+const LINE_BYTES: usize = 8 << 10;
 
 /// The positions that a strip reads, and those among them whose columns are summed. The others are border,
 /// and copy their sums.
@@ -48,6 +51,8 @@ struct BoxSum<D> {
     /// The sum of a column of the constant border.
     constant_sum: f64,
     down: D,
+    /// Where the columns are summed in a narrower type: their sums, and the way into the line.
+    widened: Option<(Buffer, Conversion)>,
     across: Across,
     reach: Buffer,
     /// For each element of the border, where its sum is; then, under a stride, the elements that are kept.
@@ -57,50 +62,69 @@ struct BoxSum<D> {
     writer: Writer,
 }
 
-pub(crate) fn build(
-    setup: &mut Setup,
-    problem: &Problem,
-    recipe: &Recipe,
-) -> (Tiling, Box<dyn Worker>) {
-    let Grid { y, x, channels, input, cval, .. } = setup.grid;
-    let bound = problem.whole_input_bound().map(|bound| bound * y.taps as f64 * x.taps as f64);
-    let dtype = match recipe.arithmetic {
-        Arithmetic::F64 => DType::F64,
-        Arithmetic::F32 if !recipe.exact => DType::F32,
-        _ if input.dtype == DType::U8 && cval >= 0.0 && bound <= Some(65535.0) => DType::U16,
-        _ => DType::I32,
-    };
-    let positions = (8192 / dtype.size() / channels).max(6 * x.reach());
+/// The types of the sums down the columns and of those across them.
+fn sum_types(grid: &Grid, problem: &Problem, recipe: &Recipe) -> (DType, DType) {
+    let column =
+        problem.whole_input_bound().map_or(f64::INFINITY, |bound| bound * grid.y.taps as f64);
+    let is_small =
+        grid.input.dtype == DType::U8 && grid.cval >= 0.0 && column * grid.x.taps as f64 <= 65535.0;
+    match recipe.arithmetic {
+        Arithmetic::F64 if recipe.exact && column <= i32::MAX.into() => (DType::I32, DType::F64),
+        Arithmetic::F64 => (DType::F64, DType::F64),
+        Arithmetic::F32 if !recipe.exact => (DType::F32, DType::F32),
+        _ if is_small => (DType::U16, DType::U16),
+        _ => (DType::I32, DType::I32),
+    }
+}
+
+pub(crate) fn build(setup: &mut Setup, problem: &Problem, recipe: &Recipe) -> Built {
+    let Grid { y, x, channels, .. } = setup.grid;
+    let types @ (down, across) = sum_types(&setup.grid, problem, recipe);
+    let positions = (LINE_BYTES / across.size() / channels).max(6 * x.reach());
     let tiling = setup.tiling(Wishes {
         columns: positions / x.stride,
-        extra_rows: y.taps as f64 * if dtype.is_integer() { 0.15 } else { 0.5 },
+        extra_rows: y.taps as f64 * if down.is_integer() { 0.2 } else { 0.5 },
         extra_columns: (x.reach() / x.stride) as f64,
     });
     let widest = Reach::new(&x, 0..tiling.strip);
     let summed = if tiling.strip == x.output { &widest.summed } else { &widest.read };
     let summed = (summed.end - summed.start) as usize;
     // Scaling first keeps sums of huge values finite; whole numbers are scaled last, to round once.
-    let (first, last) = if recipe.exact { (1.0, recipe.scale) } else { (recipe.scale, 1.0) };
-    let worker: Box<dyn Worker> = if dtype.is_integer() {
-        let down = Running::new(setup, summed, dtype);
-        Box::new(BoxSum::new(setup, down, tiling.strip, dtype, (first, last)))
+    let scales = if recipe.exact { (1.0, recipe.scale) } else { (recipe.scale, 1.0) };
+    let worker: Box<dyn Worker> = if down.is_integer() {
+        let down = Running::new(setup, summed, down);
+        Box::new(BoxSum::new(setup, down, tiling.strip, types, scales))
     } else {
-        let down = Blocks::new(setup, summed, dtype, first);
-        Box::new(BoxSum::new(setup, down, tiling.strip, dtype, (first, last)))
+        let down = Blocks::new(setup, summed, down, scales.0);
+        Box::new(BoxSum::new(setup, down, tiling.strip, types, scales))
     };
     (tiling, worker)
 }
 
 impl<D: Down> BoxSum<D> {
-    fn new(setup: &mut Setup, down: D, strip: usize, dtype: DType, scales: (f64, f64)) -> Self {
+    fn new(
+        setup: &mut Setup,
+        down: D,
+        strip: usize,
+        (columns, dtype): (DType, DType),
+        scales: (f64, f64),
+    ) -> Self {
         let Grid { y, x, channels, cval, .. } = setup.grid;
         let read = ((strip - 1) * x.stride + x.reach() + 1).saturating_mul(channels);
         let kept = if x.stride > 1 { strip * channels } else { 0 };
+        // So many sums of 31 bits still add up exactly in `f64`.
+        let subtracts = dtype == DType::I32 || columns == DType::I32 && read < 1 << 22;
         Self {
             dtype,
             constant_sum: cval * scales.0 * y.taps as f64,
             down,
-            across: Across::new(setup, read, dtype),
+            widened: (columns != dtype).then(|| {
+                (
+                    setup.space.reserve(1, read, columns.size()),
+                    Conversion::new(setup.level, columns, dtype, 1.0),
+                )
+            }),
+            across: Across::new(setup, read, dtype, subtracts),
             reach: setup.space.table::<Reach>(1),
             offsets: [read, kept].map(|len| setup.space.table::<isize>(len)),
             kept: setup.space.reserve(1, kept, dtype.size()),
@@ -111,8 +135,8 @@ impl<D: Down> BoxSum<D> {
 }
 
 impl<D: Down> Worker for BoxSum<D> {
-    unsafe fn prepare(&self, grid: &Grid, scratch: Scratch, columns: Range<usize>) {
-        let (reach, fold) = (Reach::new(&grid.x, columns.clone()), grid.x.fold());
+    unsafe fn prepare(&self, grid: &Grid, scratch: Scratch, strip: &Strip) {
+        let (reach, fold) = (Reach::new(&grid.x, strip.columns.clone()), grid.x.fold());
         let Reach { read, summed } = reach.clone();
         let (channels, size) = (grid.channels, self.dtype.size());
         let [border, kept] = self.offsets.map(|table| scratch.table::<isize>(table));
@@ -131,29 +155,35 @@ impl<D: Down> Worker for BoxSum<D> {
                 }
             }
             if grid.x.stride > 1 {
-                (0..columns.len()).for_each(|pixel| point(kept, pixel, pixel * grid.x.stride));
+                (0..strip.columns.len())
+                    .for_each(|pixel| point(kept, pixel, pixel * grid.x.stride));
             }
             scratch.table::<Reach>(self.reach).write(reach);
             self.down.reader().prepare(
                 grid,
                 scratch,
+                strip,
                 summed.start,
                 (summed.end - summed.start) as usize,
             );
             self.across.prepare(scratch);
-            self.writer.prepare(grid, scratch, columns.len());
+            self.writer.prepare(grid, scratch, strip);
         }
     }
 
     unsafe fn compute(&self, grid: &Grid, scratch: Scratch, arrays: Arrays, tile: &Tile) {
-        let (size, len) = (self.dtype.size(), tile.columns.len() * grid.channels);
+        let (size, len) = (self.dtype.size(), tile.strip.columns.len() * grid.channels);
         let [border, kept] = self.offsets.map(|table| scratch.table::<isize>(table));
         let line = self.across.line(scratch);
         // SAFETY: `prepare` has written the reach and the tables, and every buffer was reserved for a strip.
         unsafe {
             let (summed, read) = (*scratch.table::<Reach>(self.reach)).elements(grid.channels);
-            let sums = line.add(summed.start * size);
-            self.down.sweep((grid, scratch, arrays, tile), sums, summed.len(), |row| {
+            let inside = line.add(summed.start * size);
+            let columns = self.widened.map_or(inside, |(columns, _)| scratch.row(columns, 0));
+            self.down.sweep((grid, scratch, arrays, tile), columns, summed.len(), |row| {
+                if let Some((_, conversion)) = &self.widened {
+                    conversion.run(columns, inside, summed.len());
+                }
                 for edge in
                     [0..summed.start, summed.end..read].into_iter().filter(|edge| !edge.is_empty())
                 {
@@ -168,7 +198,12 @@ impl<D: Down> Worker for BoxSum<D> {
                         );
                     }
                 }
-                let mut sums = self.across.sum(scratch, read);
+                let row = grid.output_row(arrays, tile, row);
+                let mut sums = self.across.sum(
+                    scratch,
+                    read,
+                    self.writer.ahead(row).filter(|_| grid.x.stride == 1),
+                );
                 if grid.x.stride > 1 {
                     self.copy.gather(
                         sums,
@@ -177,7 +212,7 @@ impl<D: Down> Worker for BoxSum<D> {
                     );
                     sums = scratch.row(self.kept, 0);
                 }
-                self.writer.write(scratch, sums, grid.output_row(arrays, tile, row), len);
+                self.writer.write(scratch, sums, row, len);
             });
         }
     }

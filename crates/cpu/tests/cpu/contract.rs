@@ -1,7 +1,8 @@
 //! Every method keeps the accuracy contract at every SIMD level.
 
+use faltung_core::{Border, DType, Method, Mode, Shape};
 use faltung_cpu::{Cpu, SimdLevel};
-use faltung_testkit::{Case, Family, Limits, Rng};
+use faltung_testkit::{Case, Data, Family, Limits, Rng, Weights};
 
 use crate::check;
 
@@ -36,4 +37,153 @@ fn separable() {
 #[test]
 fn box_sums() {
     random_cases(Family::Box, &[(600, SMALL), (100, LARGE_KERNEL), (20, WIDE)]);
+}
+
+/// Random cases as `change` leaves them, for paths that plain draws seldom reach.
+fn changed_cases(
+    family: Family,
+    count: usize,
+    limits: Limits,
+    change: impl Fn(&mut Case, &mut Rng),
+) {
+    for (seed, level) in (100..).zip(SimdLevel::available()) {
+        let (cpu, mut rng) = (Cpu::new().with_level(level), Rng::with_seed(seed));
+        for _ in 0..count {
+            let mut case = Case::random(&mut rng, family, limits);
+            change(&mut case, &mut rng);
+            check(&cpu, &case);
+        }
+    }
+}
+
+fn on_bytes(case: &mut Case, rng: &mut Rng) {
+    (case.input.0, case.output.0) = (DType::U8, DType::U8);
+    case.cval = f64::from(rng.u8(..));
+}
+
+/// Mirrors the taps of a separable case and keeps their sum.
+pub fn make_symmetric(case: &mut Case, rng: &mut Rng) {
+    let mirrored =
+        |taps: &[f64]| taps.iter().zip(taps.iter().rev()).map(|(a, b)| (a + b) / 2.0).collect();
+    if let Weights::Separable { column, row } = &case.weights {
+        case.weights = Weights::Separable { column: mirrored(column), row: mirrored(row) };
+    }
+    case.stride = (1, 1);
+    if rng.u8(..8) == 0 {
+        case.shape.channels = rng.usize(6..=16);
+    }
+}
+
+#[test]
+fn direct_on_bytes() {
+    changed_cases(Family::Dense, 400, Limits { image: (12, 150), kernel: (6, 6) }, on_bytes);
+    changed_cases(Family::Dense, 40, LARGE_KERNEL, on_bytes);
+}
+
+#[test]
+fn symmetric_taps() {
+    changed_cases(Family::Separable, 500, SMALL, make_symmetric);
+    changed_cases(Family::Separable, 40, LARGE_KERNEL, make_symmetric);
+}
+
+#[test]
+fn symmetric_taps_on_bytes() {
+    let change = |case: &mut Case, rng: &mut Rng| {
+        on_bytes(case, rng);
+        make_symmetric(case, rng);
+    };
+    changed_cases(Family::Separable, 400, SMALL, change);
+    changed_cases(Family::Separable, 100, LARGE_KERNEL, change);
+}
+
+#[test]
+fn boxes_by_every_method() {
+    let change = |case: &mut Case, rng: &mut Rng| {
+        case.method = [Method::Auto, Method::Direct, Method::Separable][rng.usize(..3)];
+        if rng.bool() {
+            on_bytes(case, rng);
+        }
+    };
+    changed_cases(Family::Box, 600, SMALL, change);
+}
+
+/// Sums of many equal terms are where rounding errors line up.
+#[test]
+fn long_sums_of_a_flat_image() {
+    let dense = |side: usize| {
+        let mut weights = vec![0.1; side * side];
+        weights[0] = 0.2;
+        Weights::Dense { columns: side, weights }
+    };
+    let ramp: Vec<f64> = (0..400).map(|tap| 0.1 + f64::from(tap) * 1e-6).collect();
+    let kernels = [
+        dense(13),
+        dense(45),
+        dense(76),
+        dense(101),
+        Weights::Separable { column: ramp.clone(), row: ramp },
+        Weights::Separable { column: vec![0.1; 300], row: [0.3, 0.1, 0.3].repeat(90) },
+        Weights::mean(300, 300),
+        Weights::mean(1400, 2),
+        Weights::mean(2, 1400),
+    ];
+    for level in SimdLevel::available() {
+        for weights in &kernels {
+            for (dtype, value) in
+                [(DType::F32, 0.1), (DType::F64, 0.1), (DType::U16, 65535.0), (DType::U8, 255.0)]
+            {
+                let case = Case::new(dtype, Shape::new(4, 3), weights.clone());
+                check(&Cpu::new().with_level(level), &Case { data: Data::Flat(value), ..case });
+            }
+        }
+    }
+}
+
+/// Rasters use the lowest `f32` for missing data.
+#[test]
+fn means_of_huge_values_stay_finite() {
+    let bell = vec![0.1, 0.2, 0.39, 0.2, 0.1];
+    let gaussian = Weights::Separable { column: bell.clone(), row: bell };
+    let mean = Weights::Uniform { rows: 9, columns: 9, weight: 0.012 };
+    for (weights, method) in [(gaussian, Method::Separable), (mean, Method::Box)] {
+        let case = Case::new(DType::F32, Shape::new(9, 40), weights);
+        check(&Cpu::new(), &Case { data: Data::Flat(f32::MIN.into()), method, ..case });
+    }
+}
+
+#[test]
+fn tall_thin_images() {
+    for family in Family::ALL {
+        changed_cases(family, 25, Limits { image: (5, 5), kernel: (6, 6) }, |case, rng| {
+            case.shape.height += rng.usize(800..1400);
+        });
+    }
+}
+
+#[test]
+fn stacks_of_small_planes() {
+    for family in Family::ALL {
+        changed_cases(family, 40, Limits { image: (6, 6), kernel: (5, 5) }, |case, rng| {
+            case.shape.planes = rng.usize(14..50);
+        });
+    }
+}
+
+#[test]
+fn conversions_without_padding() {
+    changed_cases(Family::Pad, 500, SMALL, |case, _| {
+        (case.mode, case.stride) = (Mode::Same, (1, 1))
+    });
+}
+
+/// Nothing may be sized by a stride, a dilation or the distance to the image.
+#[test]
+fn huge_steps() {
+    for family in [Family::Dense, Family::Separable, Family::Box] {
+        changed_cases(family, 30, Limits { image: (9, 9), kernel: (4, 4) }, |case, rng| {
+            let step = |rng: &mut Rng| [1, 7, 1000, 1 << 36][rng.usize(..4)];
+            (case.stride, case.dilation) = ((step(rng), step(rng)), (step(rng), step(rng)));
+            (case.mode, case.border) = (Mode::Same, (Border::Nearest, Border::Constant));
+        });
+    }
 }

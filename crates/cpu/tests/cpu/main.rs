@@ -1,6 +1,8 @@
 //! The CPU back end against the oracle, and its promises about threads and memory.
 
 mod contract;
+mod memory;
+mod threads;
 
 use faltung_core::{Filter, Problem, Result};
 use faltung_cpu::{Cpu, Plan};
@@ -14,4 +16,8 @@ fn check(cpu: &Cpu, case: &Case) {
     case.check(|filter, input, output| {
         plan(cpu, filter, input, output)?.run(input.view(), output.view_mut())
     });
+}
+
+fn output_for(case: &Case) -> Array {
+    Array::marked(case.output.0, case.filter().output_shape(case.shape).unwrap(), case.output.1)
 }

@@ -1,0 +1,121 @@
+//! Fixed-point weights for 8-bit images, and the proof that they are close enough.
+//!
+//! Each step widens an interval that holds the computed value less the exact one, for any image. A constant
+//! that is added before the last rounding centres it, and the weights are used only if it is then narrow
+//! enough.
+
+use faltung_core::{DType, Recipe};
+
+use crate::grid::Grid;
+
+/// The error, in levels, that the contract allows before rounding; `None` unless bytes are filtered to bytes.
+pub(super) fn tolerance(grid: &Grid, recipe: &Recipe) -> Option<f64> {
+    let bytes = grid.input.dtype == DType::U8 && grid.output.dtype == DType::U8;
+    if !bytes || DType::U8.store(grid.cval) != grid.cval {
+        return None;
+    }
+    let taps = grid.y.taps as f64 * grid.x.taps as f64;
+    Some(if recipe.exact && recipe.scale.fract() == 0.0 {
+        0.0
+    } else if recipe.scale == 1.0 {
+        // A little is kept for the residual of a factorisation.
+        0.0498
+    } else if taps % 2.0 == 1.0 && recipe.scale == 1.0 / taps {
+        // The mean of an odd count of whole numbers is never nearer to a tie than this.
+        (0.49 / taps).clamp(0.0098, 0.0498)
+    } else {
+        0.0098
+    })
+}
+
+/// What is known about the values after some steps.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Bounds {
+    /// The least and the greatest error, in levels.
+    error: (f64, f64),
+    /// In 8.8 fixed point, this many low bits are zero.
+    zero_bits: u32,
+}
+
+/// How sums become bytes: `(sum + bias) >> shift`.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Rounding {
+    pub bias: i32,
+    pub shift: u32,
+    /// The sums are exact, so ties are real and go to even: the lowest bit of the result is added too.
+    pub to_even: bool,
+}
+
+impl Bounds {
+    /// A byte.
+    pub const INPUT: Self = Self { error: (0.0, 0.0), zero_bits: 8 };
+
+    fn widen(&mut self, error: f64) {
+        self.error = (self.error.0 + error.min(0.0), self.error.1 + error.max(0.0));
+    }
+
+    /// The bounds of a sum of these values under `weights`, before any error of its own.
+    fn through(self, weights: &[f64]) -> Self {
+        let gain: f64 = weights.iter().sum();
+        Self { error: (self.error.0 * gain, self.error.1 * gain), zero_bits: 16 }
+    }
+
+    /// Weights for a sum in 8.8 fixed point, in which each product is cut to 16 bits. The first `averaged`
+    /// of them multiply the average of two values.
+    pub fn narrow_sum(&mut self, weights: &[f64], averaged: usize) -> Option<Vec<u16>> {
+        let input = *self;
+        *self = self.through(weights);
+        let fixed = weights.iter().enumerate().map(|(term, &weight)| {
+            let fixed = (weight * 65536.0 + 0.5) as u16;
+            self.widen((f64::from(fixed) / 65536.0 - weight) * 255.5);
+            if term < averaged && input.zero_bits == 0 {
+                self.widen(weight / 512.0);
+            }
+            let zero_bits =
+                input.zero_bits.saturating_sub(u32::from(term < averaged)) + fixed.trailing_zeros();
+            self.widen((1.0 / f64::from(1 << 16_u32.saturating_sub(zero_bits)) - 1.0) / 256.0);
+            self.zero_bits = self.zero_bits.min(zero_bits.saturating_sub(16));
+            fixed
+        });
+        smooths(weights).then(|| fixed.collect())
+    }
+
+    /// Weights with `shift` bits of fraction for an exact sum in 32 bits. The first `doubled` of them
+    /// multiply two values each. Only smoothing weights can follow an earlier step.
+    pub fn wide_sum(&mut self, weights: &[f64], doubled: usize, shift: u32) -> Vec<i16> {
+        let one = f64::from(1_u32 << shift);
+        let fixed = weights.iter().enumerate().map(|(term, &weight)| {
+            let fixed = (weight * one + 0.5_f64.copysign(weight)) as i16;
+            let values = if term < doubled { 2.0 } else { 1.0 };
+            self.widen((f64::from(fixed) / one - weight) * 255.5 * values);
+            fixed
+        });
+        fixed.collect()
+    }
+
+    /// Cuts the values to `bits` of fraction.
+    pub fn truncate(&mut self, bits: u32) {
+        self.widen(-1.0 / f64::from(1 << bits));
+    }
+
+    /// The rounding of sums with `shift` bits of fraction, if it keeps within `tolerance`.
+    pub fn rounding(self, shift: u32, tolerance: f64) -> Option<Rounding> {
+        let ((low, high), one) = (self.error, f64::from(1_u32 << shift));
+        let centring = (-(low + high) / 2.0 * one).round();
+        let error = (high + centring / one).max(-low - centring / one);
+        let to_even = error == 0.0 && shift > 0;
+        let bias = (centring + one / 2.0) as i32 - i32::from(to_even);
+        (error <= tolerance).then_some(Rounding { bias, shift, to_even })
+    }
+}
+
+/// Whether a sum under these weights stays within the range of its values.
+pub(super) fn smooths(weights: &[f64]) -> bool {
+    weights.iter().all(|&weight| weight >= 0.0) && weights.iter().sum::<f64>() <= 1.0001
+}
+
+/// The most bits of fraction, up to `most`, with which the weights fit 16 bits.
+pub(super) fn fraction_bits(weights: &[f64], most: u32) -> Option<u32> {
+    let largest = weights.iter().fold(0.0, |largest: f64, weight| largest.max(weight.abs()));
+    (0..=most).rev().find(|&bits| largest * f64::from(1_u32 << bits) <= 32767.0)
+}
