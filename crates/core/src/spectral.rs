@@ -24,6 +24,9 @@ pub const PEAK_ROUNDINGS: f64 = 5.0;
 #[allow(missing_docs)]
 pub const HISS_ROUNDINGS: f64 = 22.0;
 
+/// The square of the standard deviations by which a sample must show where the median lies.
+pub const MEDIAN_MARGIN: usize = 36;
+
 /// An output that is wrongly replaced is off by twice the old round's noise and once the new round's.
 const NOISE_PER_ERROR: f64 = 2.4;
 
@@ -41,10 +44,10 @@ pub(crate) fn resolves(arithmetic: Arithmetic, bound: f64) -> bool {
 }
 
 /// Whether `above` of `count` sampled magnitudes, all finite and not zero, show that the median is above the
-/// threshold too. The margin is six standard deviations.
+/// threshold too.
 pub fn median_is_above(above: usize, count: usize) -> bool {
     let lead = (2 * above).saturating_sub(count);
-    lead > 0 && lead * lead >= 36 * count
+    lead > 0 && lead * lead >= MEDIAN_MARGIN * count
 }
 
 /// The rules for one pass of one recipe.

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use faltung_core::{Problem, planner};
+use faltung_core::Problem;
 use faltung_gpu::{Gpu, Target};
 
 use crate::plan::Backend;
@@ -97,7 +97,7 @@ impl Engine {
         let allowed =
             on_cpu.recipe().expected_seconds() - start - TRANSFER_LATENCY - bytes / TRANSFER_RATE;
         let gpu = (allowed > 0.0).then(|| Gpu::cuda(0))?.ok()?;
-        let repays = planner::plan(problem, &gpu.target()).ok()?.expected_seconds() < allowed;
+        let repays = gpu.target().expected_seconds(problem).ok()? < allowed;
         repays.then(|| gpu.with_cpu(self.cpu.clone()).plan(problem.clone()))?.ok()
     }
 }

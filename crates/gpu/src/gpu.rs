@@ -1,13 +1,14 @@
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use faltung_core::Result;
+use faltung_core::{Cache, Result};
 use faltung_cpu::Cpu;
 
 use crate::Target;
-use crate::driver::{Cuda, Driver, Function, Slot, Stream, Vm};
+use crate::driver::{Constants, Cuda, Driver, Function, Slot, Stream, Vm};
 use crate::kernels::Spec;
+use crate::spectra::Spectra;
 
 /// A device and the stream that work is queued on. Clones share the device, its memory and its kernels.
 #[derive(Clone)]
@@ -21,11 +22,14 @@ pub struct Gpu {
 pub(crate) struct Device {
     pub driver: Box<dyn Driver>,
     pub target: Target,
-    kernels: Mutex<HashMap<Spec, Compiled>>,
+    kernels: Cache<Spec, Arc<Function>>,
+    spectra: Cache<Spectra, Arc<Constants>>,
     pub idle_slots: Mutex<Vec<Slot>>,
 }
 
-type Compiled = Arc<OnceLock<Result<Arc<Function>>>>;
+/// What a device keeps for later plans, beside what live plans hold: bytes of PTX, and of device memory.
+const KEPT_KERNELS: usize = 32 << 20;
+const KEPT_SPECTRA: usize = 256 << 20;
 
 /// The GPUs that this process has started, by ordinal.
 static OPEN: Mutex<BTreeMap<usize, Arc<Device>>> = Mutex::new(BTreeMap::new());
@@ -40,18 +44,24 @@ impl Device {
         Arc::new(Self {
             driver: Box::new(driver),
             target,
-            kernels: Mutex::default(),
+            kernels: Cache::new(KEPT_KERNELS),
+            spectra: Cache::new(KEPT_SPECTRA),
             idle_slots: Mutex::default(),
         })
     }
 
-    /// Compiles a kernel once, without holding up threads that want another.
     pub(crate) fn kernel(&self, spec: &Spec) -> Result<Arc<Function>> {
-        let cell = lock(&self.kernels).entry(spec.clone()).or_default().clone();
-        let compile =
-            || self.driver.compile(spec.name(), &spec.ptx(self.target.arch)).map(Arc::from);
-        // A failure may be for lack of memory, so the next call tries again.
-        cell.get_or_init(compile).clone().inspect_err(|_| _ = lock(&self.kernels).remove(spec))
+        self.kernels.get_or_make(spec.clone(), || {
+            let ptx = spec.ptx(self.target.arch);
+            Ok((self.driver.compile(spec.name(), &ptx)?.into(), ptx.len()))
+        })
+    }
+
+    pub(crate) fn constants(&self, spectra: &Spectra) -> Result<Arc<Constants>> {
+        self.spectra.get_or_make(spectra.clone(), || {
+            let bytes = spectra.bytes();
+            Ok((self.driver.make_constants(&bytes)?.into(), bytes.len()))
+        })
     }
 }
 

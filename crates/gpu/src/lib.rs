@@ -9,6 +9,7 @@ mod kernels;
 mod memory;
 mod plan;
 mod schedule;
+mod spectra;
 mod staging;
 mod target;
 
@@ -16,6 +17,7 @@ pub use faltung_ptx::Arch;
 pub use gpu::Gpu;
 pub use memory::{DeviceImage, DeviceView, DeviceViewMut};
 pub use plan::Plan;
+pub use schedule::KNOBS;
 pub use target::Target;
 
 #[cfg(test)]

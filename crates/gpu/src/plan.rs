@@ -1,59 +1,53 @@
 use std::sync::Arc;
 
-use faltung_core::{Filter, Layout, Problem, Recipe, Result, View, ViewMut, planner};
+use faltung_core::{Filter, Layout, Problem, Recipe, Result, View, ViewMut};
 
-use crate::driver::Function;
+use crate::driver::{Constants, Function};
 use crate::memory::Allocation;
-use crate::schedule::{Buffer, Operand, Pass, Schedule};
+use crate::schedule::{Buffer, Operand, Pass, Schedule, Step, Work};
 use crate::staging::{Piece, Upload};
 use crate::{DeviceView, DeviceViewMut, Gpu};
 
-/// A problem, scheduled and compiled for one GPU.
+/// A problem, scheduled and compiled for one GPU. A captured CUDA graph needs its plans for as long as it is used.
 #[derive(Debug)]
 pub struct Plan {
     gpu: Gpu,
-    problem: Problem,
-    recipe: Recipe,
+    work: Work,
     program: Program,
 }
 
-/// A schedule with its kernels.
+/// A schedule with each step's kernel and constants.
 #[derive(Debug)]
 struct Program {
     schedule: Schedule,
-    functions: Vec<Arc<Function>>,
-    scratch_bytes: [usize; Buffer::SCRATCH.len()],
+    loaded: Vec<(Arc<Function>, Option<Arc<Constants>>)>,
+    scratch_bytes: [usize; Buffer::COUNT],
 }
 
 impl Program {
-    fn new(gpu: &Gpu, pass: Pass, recipe: &Recipe) -> Result<Self> {
-        let schedule = Schedule::new(&gpu.target(), pass, recipe)?;
-        let functions = schedule
-            .steps
-            .iter()
-            .map(|step| gpu.device.kernel(&step.spec))
-            .collect::<Result<_>>()?;
-        Ok(Self {
-            scratch_bytes: Buffer::SCRATCH.map(|buffer| schedule.bytes_of(buffer)),
-            schedule,
-            functions,
-        })
+    fn new(gpu: &Gpu, work: &Work, pass: Pass) -> Result<Self> {
+        let schedule = work.schedule(&gpu.target(), pass)?;
+        let load = |step: &Step| {
+            let constants = step.spectra.as_ref().map(|spectra| gpu.device.constants(spectra));
+            Ok((gpu.device.kernel(&step.spec)?, constants.transpose()?))
+        };
+        let loaded = schedule.steps.iter().map(load).collect::<Result<_>>()?;
+        Ok(Self { scratch_bytes: schedule.scratch_bytes(), schedule, loaded })
     }
 
     /// # Safety
     /// The addresses hold the arrays of the pass that this was made for.
     unsafe fn queue(&self, gpu: &Gpu, input: u64, output: u64) -> Result<()> {
-        let mut addresses = [input, output, 0, 0, 0, 0];
-        let mut scratch = [const { None }; Buffer::SCRATCH.len()];
-        for ((buffer, bytes), memory) in
-            Buffer::SCRATCH.into_iter().zip(self.scratch_bytes).zip(&mut scratch)
+        let (mut addresses, mut scratch) = ([0; Buffer::COUNT], [const { None }; Buffer::COUNT]);
+        (addresses[Buffer::Input as usize], addresses[Buffer::Output as usize]) = (input, output);
+        for (buffer, bytes) in
+            self.scratch_bytes.into_iter().enumerate().filter(|&(_, bytes)| bytes > 0)
         {
-            if bytes > 0 {
-                addresses[buffer as usize] = memory.insert(Allocation::new(gpu, bytes)?).address;
-            }
+            addresses[buffer] = scratch[buffer].insert(Allocation::new(gpu, bytes)?).address;
         }
-        for (step, function) in self.schedule.steps.iter().zip(&self.functions) {
-            for (launch, args) in step.launches(|buffer| addresses[buffer as usize]) {
+        for (step, (function, constants)) in self.schedule.steps.iter().zip(&self.loaded) {
+            let constants = constants.as_ref().map_or(0, |constants| constants.address);
+            for (launch, args) in step.launches(|buffer| addresses[buffer as usize], constants) {
                 let parameters = [bytemuck::bytes_of(&args), &step.taps];
                 let parameters = &parameters[..if step.taps.is_empty() { 1 } else { 2 }];
                 // SAFETY: a step touches only its operands, and scratch is freed in stream order.
@@ -67,21 +61,20 @@ impl Program {
 impl Gpu {
     /// Chooses a recipe and compiles its kernels, unless the device already has them.
     pub fn plan(&self, problem: Problem) -> Result<Plan> {
-        let pass = Pass::whole(&problem)?;
-        let recipe = planner::plan(&problem, &self.target())?;
-        Ok(Plan { gpu: self.clone(), program: Program::new(self, pass, &recipe)?, problem, recipe })
+        let work = Work::new(&self.target(), problem)?;
+        Ok(Plan { gpu: self.clone(), program: Program::new(self, &work, work.pass()?)?, work })
     }
 }
 
 impl Plan {
     /// What was planned for.
     pub const fn problem(&self) -> &Problem {
-        &self.problem
+        &self.work.problem
     }
 
     /// What the planner chose.
     pub const fn recipe(&self) -> &Recipe {
-        &self.recipe
+        &self.work.recipe
     }
 
     /// The names of the kernels that a run on device arrays launches.
@@ -92,19 +85,19 @@ impl Plan {
     /// Queues the filter on arrays in device memory, and returns without waiting. The two may overlap.
     pub fn run_on_device(&self, input: DeviceView<'_>, output: DeviceViewMut<'_>) -> Result<()> {
         let (gpu, DeviceViewMut(output)) = (&self.gpu, output);
-        self.problem.require_layouts(input.layout, output.layout)?;
+        self.problem().require_layouts(input.layout, output.layout)?;
         input.require_usable_on(gpu).and(output.require_usable_on(gpu))?;
         if !input.layout.may_overlap(input.address, &output.layout, output.address) {
             // SAFETY: the views have the planned layouts.
             return unsafe { self.program.queue(gpu, input.address, output.address) };
         }
-        let aside = gpu.allocate(self.problem.output())?;
-        let mut pass = Pass::whole(&self.problem)?;
+        let aside = gpu.allocate(self.problem().output())?;
+        let mut pass = self.work.pass()?;
         pass.output.layout = aside.layout();
-        let back = Problem::new(&Filter::copy(), aside.layout(), self.problem.output())?;
+        let back = Problem::new(&Filter::copy(), aside.layout(), self.problem().output())?;
         // SAFETY: each program was made for the arrays that it is given.
         unsafe {
-            Program::new(gpu, pass, &self.recipe)?.queue(gpu, input.address, aside.address())?;
+            Program::new(gpu, &self.work, pass)?.queue(gpu, input.address, aside.address())?;
             gpu.plan(back)?.program.queue(gpu, aside.address(), output.address)
         }
     }
@@ -112,20 +105,15 @@ impl Plan {
     /// Filters host arrays, and returns when the output is complete. Bands of the output are computed and brought
     /// back while the rest of the input is still on its way.
     pub fn run(&self, input: View<'_>, output: ViewMut<'_>) -> Result<()> {
-        let (input, output) = self.problem.bind(input, output)?;
-        let whole = Pass::whole(&self.problem)?.computing(&self.recipe);
+        let (input, output) = self.problem().bind(input, output)?;
+        let whole = self.work.pass()?;
         let on_device =
             |dtype, like: Layout| self.gpu.allocate(Layout::interleaved(dtype, like.shape())?);
         let source = on_device(whole.tile_dtype(), input.layout())?;
         let result = on_device(output.layout().dtype(), output.layout())?;
 
-        let needs = |piece: &Piece| (piece.planes.end - 1, whole.y.sources(piece.rows.clone()).end);
-        let mut pieces = Piece::cut(result.layout());
-        // Under a wrapping border, the first rows need the last.
-        pieces.sort_by_cached_key(needs);
-        let mut upload = Upload::new(&self.gpu, input, source.view());
-        self.gpu.receive(result.view(), output, &pieces, |piece| {
-            upload.send_before(needs(piece))?;
+        let compute = |upload: &mut Upload, piece: &Piece| {
+            upload.send_before((piece.planes.end - 1, whole.y.sources(piece.rows.clone()).end))?;
             let planes = Piece { rows: 0..whole.y.input, ..piece.clone() };
             let (from, to) = (planes.of(source.view())?, piece.of(result.view())?);
             let input = Operand { layout: from.layout, ..whole.input };
@@ -133,12 +121,29 @@ impl Plan {
             let pass = Pass { y: whole.y.band(piece.rows.clone()), input, output, ..whole };
             // SAFETY: the program was made for these parts of the two images.
             unsafe {
-                Program::new(&self.gpu, pass, &self.recipe)?.queue(
+                Program::new(&self.gpu, &self.work, pass)?.queue(
                     &self.gpu,
                     from.address,
                     to.address,
                 )
             }
+        };
+        let (mut upload, mut pieces) =
+            (Upload::new(&self.gpu, input, source.view()), Piece::cut(result.layout()));
+        let banded = self.work.splits_into_bands();
+        if !banded && !pieces.is_empty() {
+            upload.send_before((usize::MAX, 0))?;
+            compute(
+                &mut upload,
+                &Piece { planes: 0..input.layout().shape().planes, rows: 0..whole.y.output },
+            )?;
+        }
+        // Under a wrapping border, the first rows need the last.
+        pieces.sort_by_cached_key(|piece| {
+            (piece.planes.end, whole.y.sources(piece.rows.clone()).end)
+        });
+        self.gpu.receive(result.view(), output, &pieces, |piece| {
+            if banded { compute(&mut upload, piece) } else { Ok(()) }
         })
     }
 }

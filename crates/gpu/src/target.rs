@@ -1,8 +1,8 @@
-use faltung_core::planner::{self, Costs};
+use faltung_core::planner::Costs;
 use faltung_core::{Problem, Recipe, Result};
 use faltung_ptx::Arch;
 
-use crate::schedule::{Pass, Schedule};
+use crate::schedule::{Pass, Schedule, Work};
 
 /// What scheduling needs to know about a GPU.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -30,9 +30,16 @@ impl Target {
         Self { arch, shared_bytes: shared_kib << 10, multiprocessors, bandwidth, f64_penalty }
     }
 
+    /// The seconds that this GPU is expected to take for a problem whose arrays it holds.
+    pub fn expected_seconds(&self, problem: &Problem) -> Result<f64> {
+        let work = Work::new(self, problem.clone())?;
+        Ok(work.schedule(self, work.pass()?)?.seconds())
+    }
+
     /// The name and the PTX of each kernel that this GPU would run for a problem, in order.
     pub fn emit(&self, problem: &Problem) -> Result<Vec<(&'static str, String)>> {
-        let schedule = Schedule::new(self, Pass::whole(problem)?, &planner::plan(problem, self)?)?;
+        let work = Work::new(self, problem.clone())?;
+        let schedule = work.schedule(self, work.pass()?)?;
         let mut specs: Vec<_> = schedule.steps.iter().map(|step| &step.spec).collect();
         specs.dedup();
         Ok(specs.into_iter().map(|spec| (spec.name(), spec.ptx(self.arch))).collect())
@@ -41,7 +48,8 @@ impl Target {
 
 impl Costs for Target {
     fn seconds(&self, problem: &Problem, candidate: &Recipe) -> f64 {
-        let schedule = Pass::whole(problem).and_then(|pass| Schedule::new(self, pass, candidate));
+        let schedule =
+            Pass::whole(problem).and_then(|pass| Schedule::new(self, problem, pass, candidate));
         schedule.map_or(f64::INFINITY, |schedule| schedule.seconds())
     }
 }

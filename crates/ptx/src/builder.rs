@@ -89,6 +89,11 @@ impl Builder {
         Var(initial.into_val(self).copied())
     }
 
+    /// A [`var`](Self::var) that must be assigned to before it is read.
+    pub fn unset<T: Scalar>(&self) -> Var<'_, T> {
+        Var(self.register())
+    }
+
     /// Runs `body` in the threads where `condition` holds.
     pub fn when(&self, condition: Val<'_, bool>, body: impl FnOnce()) {
         let end = self.label();
@@ -116,32 +121,24 @@ impl Builder {
         step: impl IntoVal<'k, i32>,
         body: impl FnOnce(Val<'k, i32>),
     ) {
-        let (index, end, top) = (self.var(start), end.into_val(self), self.label());
+        let (index, end) = (self.var(start), end.into_val(self));
         self.when(index.get().lt(end), || {
-            self.push(Statement::Label(top));
-            let current = index.get();
-            body(current);
-            let next = current + step;
-            index.set(next);
-            self.push(Statement::Branch(Some((next.lt(end).atom, true)), top));
+            self.do_while(|| {
+                let current = index.get();
+                body(current);
+                let next = current + step;
+                index.set(next);
+                next.lt(end)
+            });
         });
     }
 
-    /// Waits for the whole block, and orders its shared memory accesses.
-    pub fn barrier(&self) {
-        self.emit(&["bar", "sync"], &[], vec![self.constant(0).atom.into()]);
-    }
-
-    /// Waits for the whole warp, and orders its shared memory accesses.
-    pub fn warp_barrier(&self) {
-        self.emit(&["bar", "warp", "sync"], &[], vec![self.constant(u32::MAX).atom.into()]);
-    }
-
-    /// Waits for this thread's [`copy_from`](Ptr::copy_from)s. Other threads see them after a barrier.
-    pub fn wait_for_copies(&self) {
-        if self.arch() >= Arch::Sm80 {
-            self.emit(&["cp", "async", "wait_all"], &[], Vec::new());
-        }
+    /// Runs `body` again for as long as it returns true.
+    pub fn do_while<'k>(&'k self, body: impl FnOnce() -> Val<'k, bool>) {
+        let top = self.label();
+        self.push(Statement::Label(top));
+        let again = body();
+        self.push(Statement::Branch(Some((again.atom, true)), top));
     }
 
     fn label(&self) -> Atom {

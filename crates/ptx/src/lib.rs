@@ -14,6 +14,7 @@
 //! ```
 
 mod builder;
+mod cooperation;
 mod instruction;
 mod memory;
 mod printer;
@@ -22,5 +23,5 @@ mod value;
 
 pub use builder::{Builder, Parameter, Var};
 pub use memory::{Global, Param, Ptr, Shared, Space};
-pub use types::{Arch, Integer, Number, Scalar, Type};
+pub use types::{Arch, Float, Integer, Number, Scalar, Type};
 pub use value::{IntoVal, Val};

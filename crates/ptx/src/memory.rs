@@ -31,9 +31,11 @@ spaces!(
 /// A byte address. Constant offsets cost nothing, as they become part of the access.
 #[derive(Debug, Clone, Copy)]
 pub struct Ptr<'k, S> {
-    builder: &'k Builder,
+    pub(crate) builder: &'k Builder,
     base: Atom,
     offset: i32,
+    /// The cache operator of its accesses, if any.
+    caching: &'static [&'static str],
     marker: PhantomData<S>,
 }
 
@@ -49,7 +51,7 @@ fn vector<T>(values: &[Val<'_, T>]) -> (&'static [&'static str], Operand) {
 
 impl<'k, S: Space> Ptr<'k, S> {
     pub(crate) const fn new(builder: &'k Builder, base: Atom) -> Self {
-        Self { builder, base, offset: 0, marker: PhantomData }
+        Self { builder, base, offset: 0, caching: &[], marker: PhantomData }
     }
 
     /// The address `bytes` further on.
@@ -57,7 +59,7 @@ impl<'k, S: Space> Ptr<'k, S> {
         Self { offset: self.offset + i32::try_from(bytes).expect("offsets fit 32 bits"), ..self }
     }
 
-    const fn operand(self) -> Operand {
+    pub(crate) const fn operand(self) -> Operand {
         Operand::Address(self.base, self.offset)
     }
 
@@ -79,7 +81,7 @@ impl<'k, S: Space> Ptr<'k, S> {
     fn load_all<T: Number>(self, stored: Type, count: usize) -> Vec<Val<'k, T>> {
         let values: Vec<_> = (0..count).map(|_| self.builder.register()).collect();
         let (width, operand) = vector(&values);
-        let words = [&["ld", S::NAME], width].concat();
+        let words = [&["ld", S::NAME], self.caching, width].concat();
         self.builder.emit(&words, &[stored], vec![operand, self.operand()]);
         values
     }
@@ -104,7 +106,7 @@ impl<'k, S: Space> Ptr<'k, S> {
     fn store_all<T: Number>(self, stored: Type, values: &[Val<'k, T>]) {
         let values: Vec<_> = values.iter().map(|value| value.in_register()).collect();
         let (width, operand) = vector(&values);
-        let words = [&["st", S::NAME], width].concat();
+        let words = [&["st", S::NAME], self.caching, width].concat();
         self.builder.emit(&words, &[stored], vec![self.operand(), operand]);
     }
 }
@@ -124,6 +126,11 @@ impl<'k> Ptr<'k, Shared> {
 }
 
 impl<'k> Ptr<'k, Global> {
+    /// Accesses go past the multiprocessor's own cache: for what other blocks write, and for what it reads once.
+    pub const fn uncached(self) -> Self {
+        Self { caching: &["cg"], ..self }
+    }
+
     /// The address as a number.
     pub fn address(self) -> Val<'k, u64> {
         Val::new(self.builder, self.base) + i64::from(self.offset).cast_unsigned()

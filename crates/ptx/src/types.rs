@@ -79,6 +79,24 @@ pub trait Scalar: Copy + 'static {
 /// A scalar with arithmetic.
 pub trait Number: Scalar + Default {}
 
+/// `f32` or `f64`.
+pub trait Float: Number {
+    /// Rounds to this type.
+    fn nearest(value: f64) -> Self;
+}
+
+impl Float for f32 {
+    fn nearest(value: f64) -> Self {
+        value as Self
+    }
+}
+
+impl Float for f64 {
+    fn nearest(value: f64) -> Self {
+        value
+    }
+}
+
 /// A whole number.
 pub trait Integer: Number {}
 

@@ -2,7 +2,7 @@ use std::marker::PhantomData;
 use std::ops;
 
 use crate::instruction::{Atom, Operand};
-use crate::{Builder, Global, Integer, Number, Ptr, Scalar, Type};
+use crate::{Builder, Float, Global, Integer, Number, Ptr, Scalar, Type};
 
 /// A register or an immediate. Floating-point operators round to nearest and are never fused or reordered.
 #[derive(Debug, Clone, Copy)]
@@ -141,6 +141,56 @@ impl<'k, T: Number> Val<'k, T> {
     }
 }
 
+impl<'k, T: Float> Val<'k, T> {
+    /// The magnitude.
+    pub fn abs(self) -> Self {
+        self.builder.compute(&["abs"], &[T::TYPE], &[self.atom])
+    }
+
+    /// The square root.
+    pub fn sqrt(self) -> Self {
+        self.builder.compute(&["sqrt", "rn"], &[T::TYPE], &[self.atom])
+    }
+
+    /// The nearest whole number, ties to even.
+    pub fn round(self) -> Self {
+        self.builder.compute(&["cvt", "rni"], &[T::TYPE, T::TYPE], &[self.in_register().atom])
+    }
+
+    /// Whether it is a NaN.
+    pub fn is_nan(self) -> Val<'k, bool> {
+        self.binary(&["setp", "nan"], T::TYPE, self)
+    }
+}
+
+impl<T: Float> ops::Neg for Val<'_, T> {
+    type Output = Self;
+
+    fn neg(self) -> Self {
+        self.builder.compute(&["neg"], &[T::TYPE], &[self.atom])
+    }
+}
+
+impl<T: Float> ops::Div for Val<'_, T> {
+    type Output = Self;
+
+    fn div(self, divisor: Self) -> Self {
+        self.binary(&["div", "rn"], T::TYPE, divisor)
+    }
+}
+
+impl<T: Integer> ops::Shr<usize> for Val<'_, T> {
+    type Output = Self;
+
+    fn shr(self, bits: usize) -> Self {
+        self.builder.compute(
+            &["shr"],
+            &[T::TYPE],
+            &[self.atom, self.builder.constant(bits as u32).atom],
+        )
+    }
+}
+
 impl<'k> Val<'k, bool> {
     /// `if self { then } else { otherwise }`, without a branch.
     pub fn select<T: Number>(
@@ -166,17 +216,15 @@ impl<'k> Val<'k, i32> {
     /// Quotient and remainder of values that are not negative, which is cheaper than signed division.
     pub fn div_rem(self, divisor: impl IntoVal<'k, i32>) -> (Self, Self) {
         let divisor = divisor.into_val(self.builder);
-        let shifted = |value: Self, bits: u32| value.binary(&["shr"], Type::U32, bits as i32);
+        let unsigned = self.reinterpret::<u32>();
         // The assembler divides the long way even by a constant.
         let quotient: Self = match divisor.atom {
             Atom::Immediate(_, by) if by.is_power_of_two() => {
-                return (shifted(self, by.ilog2()), self & (by as i32 - 1));
+                return ((unsigned >> by.ilog2() as usize).reinterpret(), self & (by as i32 - 1));
             }
             Atom::Immediate(_, by) => {
                 let reciprocal = (1_u64 << (32 + by.ilog2())).div_ceil(by) as u32;
-                let product =
-                    self.reinterpret::<u32>().binary(&["mul", "hi"], Type::U32, reciprocal);
-                shifted(product, by.ilog2())
+                (unsigned.mul_high(reciprocal) >> by.ilog2() as usize).reinterpret()
             }
             _ => self.binary(&["div"], Type::U32, divisor),
         };
@@ -206,6 +254,11 @@ impl<'k> Val<'k, u32> {
         let k = self.builder;
         let selector = k.constant(bytes.iter().rev().fold(0, |all, &byte| all << 4 | byte as u32));
         k.compute(&["prmt"], &[Type::B32], &[self.atom, high.into_val(k).atom, selector.atom])
+    }
+
+    /// The high word of the product.
+    pub fn mul_high(self, other: impl IntoVal<'k, u32>) -> Self {
+        self.binary(&["mul", "hi"], Type::U32, other)
     }
 
     /// The low word of `high:self` shifted right by `bits` modulo 32.
@@ -241,6 +294,7 @@ operators! {
     Add add for Number: ["add"], ["add", "rn"], T::TYPE;
     Sub sub for Number: ["sub"], ["sub", "rn"], T::TYPE;
     Mul mul for Number: ["mul", "lo"], ["mul", "rn"], T::TYPE;
+    BitXor bitxor for Scalar: ["xor"], ["xor"], T::TYPE.bits();
     Rem rem for Integer: ["rem"], [], T::TYPE;
     BitAnd bitand for Scalar: ["and"], ["and"], T::TYPE.bits();
     BitOr bitor for Scalar: ["or"], ["or"], T::TYPE.bits();

@@ -9,7 +9,7 @@ use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUjit_option, C
 use faltung_core::{Error, Result};
 use faltung_ptx::Arch;
 
-use super::{Driver, Function, Launch, Slot, Stream};
+use super::{Constants, Driver, Function, Launch, Slot, Stream};
 use crate::Target;
 
 /// The oldest driver that knows our PTX.
@@ -19,13 +19,33 @@ const KEPT_SHARE: u64 = 16;
 
 /// A device's primary context, which PyTorch, CuPy and JAX use too. It lives as long as the process.
 pub(crate) struct Cuda {
-    context: usize,
+    context: Context,
     pool: usize,
     pub target: Target,
     description: String,
 }
 
-struct Kernel(usize);
+/// Releases a module or an allocation. Either call waits for the work that still uses it.
+struct Release {
+    context: Context,
+    handle: u64,
+    call: unsafe fn(u64) -> Outcome<()>,
+}
+
+impl Drop for Release {
+    fn drop(&mut self) {
+        // SAFETY: the handle is the call's kind and this is its only owner. A failure means a dead context.
+        _ = self.context.setting_up("release a resource", || unsafe { (self.call)(self.handle) });
+    }
+}
+
+struct Kernel {
+    function: usize,
+    _module: Release,
+}
+
+#[derive(Clone, Copy)]
+struct Context(usize);
 
 type Outcome<T> = std::result::Result<T, DriverError>;
 
@@ -112,13 +132,13 @@ impl Cuda {
         let description =
             format!("{name}, sm_{major}{minor}, {:.0} GiB", memory as f64 / f64::from(1 << 30));
         let mut cuda = Self {
-            context: context.map_err(failed)?.expose_provenance(),
+            context: Context(context.map_err(failed)?.expose_provenance()),
             pool: 0,
             target,
             description,
         };
         // SAFETY: the properties are plain data, for which zeros are the defaults.
-        cuda.pool = cuda.setting_up("make a memory pool", || unsafe {
+        cuda.pool = cuda.context.setting_up("make a memory pool", || unsafe {
             let mut properties: sys::CUmemPoolProps = std::mem::zeroed();
             properties.allocType = sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED;
             properties.location.type_ = sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE;
@@ -131,12 +151,14 @@ impl Cuda {
         })?;
         Ok(cuda)
     }
+}
 
+impl Context {
     /// Runs driver calls in this context, and gives the thread its own context back.
     fn within<T>(&self, doing: impl Display, calls: impl FnOnce() -> Outcome<T>) -> Result<T> {
         // SAFETY: the context is retained for good, and the pop undoes the push.
         let outcome = unsafe {
-            sys::cuCtxPushCurrent_v2(self.context as sys::CUcontext).result().and_then(|()| {
+            sys::cuCtxPushCurrent_v2(self.0 as sys::CUcontext).result().and_then(|()| {
                 let outcome = calls();
                 sys::cuCtxPopCurrent_v2(null_mut());
                 outcome
@@ -171,9 +193,8 @@ impl Driver for Cuda {
             CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
         ];
         let mut values = [log.as_mut_ptr().cast(), (log.len() - 1) as *mut c_void];
-        // SAFETY: the text ends in a NUL, and the log is as long as the options say. The module is never unloaded,
-        // since a captured graph may refer to it at any later time.
-        let compiled = self.setting_up("compile a kernel", || unsafe {
+        // SAFETY: the text ends in a NUL, and the log is as long as the options say.
+        let compiled = self.context.setting_up("compile a kernel", || unsafe {
             let mut module = null_mut();
             sys::cuModuleLoadDataEx(
                 &raw mut module,
@@ -183,6 +204,12 @@ impl Driver for Cuda {
                 values.as_mut_ptr(),
             )
             .result()?;
+            let unload = |module| result::module::unload(module as _);
+            let owner = Release {
+                context: self.context,
+                handle: module.expose_provenance() as u64,
+                call: unload,
+            };
             let function = result::module::get_function(module, name)?;
             let limit = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
             result::function::set_function_attribute(
@@ -190,18 +217,18 @@ impl Driver for Cuda {
                 limit,
                 self.target.shared_bytes as i32,
             )?;
-            Ok(function.expose_provenance())
+            Ok(Kernel { function: function.expose_provenance(), _module: owner })
         });
         let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
         match compiled {
-            Ok(function) => Ok(Box::new(Kernel(function))),
+            Ok(kernel) => Ok(Box::new(kernel)),
             Err(Error::Device(message)) => Err(Error::Device(format!("{message}\n{log}"))),
             Err(error) => Err(error),
         }
     }
 
     fn new_slot(&self, bytes: usize) -> Result<Slot> {
-        self.setting_up("pin host memory", || {
+        self.context.setting_up("pin host memory", || {
             // SAFETY: this allocates. No flags: write-combined memory would make downloads crawl.
             let memory = unsafe { result::malloc_host(bytes, 0) }?.cast();
             let stream = result::stream::create(result::stream::StreamKind::NonBlocking)?
@@ -210,23 +237,44 @@ impl Driver for Cuda {
         })
     }
 
+    fn make_constants(&self, bytes: &[u8]) -> Result<Constants> {
+        // SAFETY: the copy fills the new allocation, and is over before `bytes` is given back.
+        self.context.setting_up(format_args!("allocate {} bytes", bytes.len()), || unsafe {
+            let address = result::malloc_sync(bytes.len())?;
+            let owner = Box::new(Release {
+                context: self.context,
+                handle: address,
+                call: result::free_sync,
+            });
+            // A stream of its own neither waits for other work nor becomes part of a graph being captured.
+            let stream = result::stream::create(result::stream::StreamKind::NonBlocking)?;
+            let copied = result::memcpy_htod_async(address, bytes, stream)
+                .and(result::stream::synchronize(stream));
+            copied
+                .and(result::stream::destroy(stream))
+                .map(|()| Constants { address, _owner: owner })
+        })
+    }
+
     unsafe fn delete_slot(&self, slot: &Slot) {
         // SAFETY: the slot came from `new_slot`. A failure here means a dead context, which frees everything.
-        _ = self.setting_up("free host memory", || unsafe {
+        _ = self.context.setting_up("free host memory", || unsafe {
             result::stream::destroy(slot.stream as _).and(result::free_host(slot.memory.cast()))
         });
     }
 
     unsafe fn allocate(&self, bytes: usize, stream: Stream) -> Result<u64> {
         // SAFETY: the pool lives as long as the context, and the caller vouches for the stream.
-        self.within(format_args!("allocate {bytes} bytes"), || unsafe {
+        self.context.within(format_args!("allocate {bytes} bytes"), || unsafe {
             result::mem_pool::alloc_async(self.pool as _, bytes, stream as _)
         })
     }
 
     unsafe fn free(&self, address: u64, stream: Stream) {
         // SAFETY: the caller vouches for both. A failure here means a dead context, which frees everything.
-        _ = self.within("free memory", || unsafe { result::free_async(address, stream as _) });
+        _ = self
+            .context
+            .within("free memory", || unsafe { result::free_async(address, stream as _) });
     }
 
     unsafe fn launch(
@@ -236,7 +284,8 @@ impl Driver for Cuda {
         parameters: &[&[u8]],
         stream: Stream,
     ) -> Result<()> {
-        let Kernel(function) = function.downcast_ref().expect("this driver compiled the kernel");
+        let Kernel { function, .. } =
+            function.downcast_ref().expect("this driver compiled the kernel");
         let mut pointers = [null_mut(); 2];
         pointers
             .iter_mut()
@@ -244,7 +293,7 @@ impl Driver for Cuda {
             .for_each(|(to, from)| *to = from.as_ptr().cast_mut().cast());
         let Launch { grid, threads, shared_bytes } = launch;
         // SAFETY: the driver copies the parameters, and the caller vouches for the addresses in them.
-        self.within("launch a kernel", || unsafe {
+        self.context.within("launch a kernel", || unsafe {
             result::launch_kernel(
                 *function as _,
                 grid.into(),
@@ -258,21 +307,21 @@ impl Driver for Cuda {
 
     unsafe fn upload(&self, from: &Slot, to: u64, bytes: usize) -> Result<()> {
         // SAFETY: the caller vouches for both ranges.
-        self.within("copy to the GPU", || unsafe {
+        self.context.within("copy to the GPU", || unsafe {
             sys::cuMemcpyHtoDAsync_v2(to, from.memory.cast(), bytes, from.stream as _).result()
         })
     }
 
     unsafe fn download(&self, from: u64, to: &Slot, bytes: usize) -> Result<()> {
         // SAFETY: the caller vouches for both ranges.
-        self.within("copy from the GPU", || unsafe {
+        self.context.within("copy from the GPU", || unsafe {
             sys::cuMemcpyDtoHAsync_v2(to.memory.cast(), from, bytes, to.stream as _).result()
         })
     }
 
     unsafe fn order(&self, earlier: Stream, later: Stream) -> Result<()> {
         // SAFETY: the caller vouches for the streams; the driver keeps a destroyed event until it has fired.
-        self.within("order two streams", || unsafe {
+        self.context.within("order two streams", || unsafe {
             let event = result::event::create(sys::CUevent_flags::CU_EVENT_DISABLE_TIMING)?;
             let flags = sys::CUevent_wait_flags::CU_EVENT_WAIT_DEFAULT;
             let ordered = (result::event::record(event, earlier as _))
@@ -283,7 +332,7 @@ impl Driver for Cuda {
 
     unsafe fn synchronize(&self, stream: Stream) -> Result<()> {
         // SAFETY: the caller vouches for the stream.
-        self.within("finish the queued work", || unsafe {
+        self.context.within("finish the queued work", || unsafe {
             result::stream::synchronize(stream as _)
         })
     }

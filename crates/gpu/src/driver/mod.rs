@@ -16,6 +16,13 @@ pub(crate) type Stream = usize;
 /// A compiled kernel; only the driver that made it knows what it is.
 pub(crate) type Function = dyn Any + Send + Sync;
 
+/// Read-only device memory and what frees it.
+#[derive(Debug)]
+pub(crate) struct Constants {
+    pub address: u64,
+    _owner: Box<dyn Any + Send + Sync>,
+}
+
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Launch {
     pub grid: [u32; 3],
@@ -41,6 +48,9 @@ pub(crate) trait Driver: Send + Sync {
     fn description(&self) -> String;
     fn compile(&self, name: &str, ptx: &str) -> Result<Box<Function>>;
     fn new_slot(&self, bytes: usize) -> Result<Slot>;
+
+    /// Device memory that holds `bytes` from now on, on every stream, until it is dropped.
+    fn make_constants(&self, bytes: &[u8]) -> Result<Constants>;
 
     unsafe fn delete_slot(&self, slot: &Slot);
     unsafe fn allocate(&self, bytes: usize, stream: Stream) -> Result<u64>;

@@ -73,8 +73,14 @@ impl From<Axis> for AxisArgs {
 pub(crate) struct Args {
     pub input: ArrayArgs,
     pub output: ArrayArgs,
-    /// Taps too many for a parameter, or the sums over groups of rows.
+    /// Scratch whose meaning each kernel gives, such as taps too many for a parameter.
     pub table: ArrayArgs,
+    /// For transforms: the image whose level counts, the result of the last round, the state of the jobs, and the
+    /// address of the twiddle factors and spectra.
+    pub original: ArrayArgs,
+    pub kept: ArrayArgs,
+    pub state: ArrayArgs,
+    pub constants: u64,
     pub y: AxisArgs,
     pub x: AxisArgs,
     /// The constant border in the input's type, repeated to fill the field.
@@ -101,7 +107,7 @@ pub(super) struct Context<'k> {
     pub x: Parameter<'k, AxisArgs>,
     pub block_x: Val<'k, i32>,
     pub block_y: Val<'k, i32>,
-    plane: Val<'k, i32>,
+    pub plane: Val<'k, i32>,
 }
 
 impl<'k> Context<'k> {
@@ -117,6 +123,10 @@ impl<'k> Context<'k> {
             block_y: block_y + args.get(|a| &a.first_block[0]),
             plane: plane + args.get(|a| &a.first_block[1]),
         }
+    }
+
+    pub const fn on_plane(self, plane: Val<'k, i32>) -> Self {
+        Self { plane, ..self }
     }
 
     /// This block's plane of an array.

@@ -5,8 +5,10 @@ mod arguments;
 mod boxes;
 mod direct;
 mod element;
+mod fft;
 mod gather;
 mod line;
+mod missing;
 mod separable;
 mod store;
 mod table;
@@ -19,8 +21,10 @@ pub(crate) use arguments::{Args, ArrayArgs, AxisArgs};
 pub(crate) use boxes::{BoxSums, GROUP};
 pub(crate) use direct::{Direct, DirectTaps};
 pub(crate) use element::{Types, encode};
+pub(crate) use fft::{Fft, FftArgs, Network, STATE_WORDS};
 pub(crate) use gather::Gather;
 pub(crate) use line::LineTaps;
+pub(crate) use missing::Missing;
 pub(crate) use separable::Separable;
 pub(crate) use store::Patch;
 pub(crate) use table::TABLE_CHUNK;
@@ -37,6 +41,8 @@ pub(crate) enum Spec {
     /// The sums over groups of rows that [`Spec::Box`] starts from.
     RowGroups(BoxSums),
     Box(BoxSums),
+    Fft(Fft),
+    Missing(Missing),
     /// Copies its second parameter into the table.
     FillTable,
 }
@@ -46,6 +52,11 @@ macro_rules! generate {
     ($spec:ident.$generator:ident($k:expr)) => {
         match $spec.types.sums {
             DType::I32 => $spec.$generator::<i32>($k),
+            _ => generate!(float $spec.$generator($k)),
+        }
+    };
+    (float $spec:ident.$generator:ident($k:expr)) => {
+        match $spec.types.sums {
             DType::F32 => $spec.$generator::<f32>($k),
             _ => $spec.$generator::<f64>($k),
         }
@@ -63,6 +74,10 @@ impl Spec {
             Self::Separable(_) => "separable",
             Self::RowGroups(_) => "row_groups",
             Self::Box(_) => "box",
+            Self::Fft(Fft { passes: false, .. }) => "fft",
+            Self::Fft(Fft { passes: true, .. }) => "fft_passes",
+            Self::Missing(Missing { after: false, .. }) => "find_missing",
+            Self::Missing(Missing { after: true, .. }) => "renormalize",
             Self::FillTable => "fill_table",
         }
     }
@@ -75,6 +90,8 @@ impl Spec {
             Self::Gather(_) => Gather::THREADS,
             Self::RowGroups(_) => BoxSums::ROW_GROUP_THREADS,
             Self::Box(sums) => sums.threads,
+            Self::Fft(fft) => fft.network.threads(),
+            Self::Missing(_) => Missing::THREADS,
             Self::FillTable => TABLE_CHUNK / CHUNK,
         }
     }
@@ -97,6 +114,8 @@ impl Spec {
             Self::Separable(spec) => generate!(spec.generate(&k)),
             Self::RowGroups(spec) => generate!(spec.generate_row_groups(&k)),
             Self::Box(spec) => generate!(spec.generate(&k)),
+            Self::Fft(spec) => generate!(float spec.generate(&k)),
+            Self::Missing(spec) => generate!(float spec.generate(&k)),
             Self::FillTable => table::generate(&k),
         }
         k.finish()

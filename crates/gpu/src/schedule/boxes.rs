@@ -55,9 +55,8 @@ impl Scheduler<'_> {
     fn grouped(self, pass: Pass) -> Option<Schedule> {
         let (pass @ Pass { y, x, .. }, gain) = pass.damped();
         let (input, channels) = (pass.input.layout, pass.channels());
-        let pitch_fits =
-            input.strides().row.unsigned_abs() * input.dtype().size() <= i32::MAX as usize;
-        ([y.stride, y.dilation, x.stride, x.dilation] == [1; 4] && pitch_fits).then_some(())?;
+        ([y.stride, y.dilation, x.stride, x.dilation] == [1; 4] && pass.input.pitch_fits_32_bits())
+            .then_some(())?;
         let short = |axis: Axis| Some(axis.taps).filter(|&taps| taps < GROUP);
         let mut sums = BoxSums {
             types: pass.types(),

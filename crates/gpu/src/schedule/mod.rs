@@ -2,15 +2,26 @@
 
 mod boxes;
 mod direct;
+mod fft;
 mod pass;
 mod separable;
 mod step;
+mod work;
 
-use faltung_core::{Algorithm, Recipe, Result};
+use faltung_core::{Algorithm, Error, Problem, Recipe, Result};
 
 use crate::Target;
 pub(crate) use pass::{Buffer, Operand, Pass};
 pub(crate) use step::Step;
+pub(crate) use work::Work;
+
+thread_local! {
+    /// TEMPORARY
+    pub static KNOBS: std::cell::RefCell<std::collections::HashMap<String, usize>> = Default::default();
+}
+pub(crate) fn knob(name: &str, default: usize) -> usize {
+    KNOBS.with_borrow(|k| k.get(name).copied()).unwrap_or(default)
+}
 
 /// Launches that run one after the other.
 #[derive(Debug, Default)]
@@ -22,24 +33,34 @@ pub(crate) struct Schedule {
 #[derive(Clone, Copy)]
 struct Scheduler<'a> {
     target: &'a Target,
+    problem: &'a Problem,
     recipe: &'a Recipe,
 }
 
 impl Schedule {
-    pub(crate) fn new(target: &Target, pass: Pass, recipe: &Recipe) -> Result<Self> {
+    pub(crate) fn new(
+        target: &Target,
+        problem: &Problem,
+        pass: Pass,
+        recipe: &Recipe,
+    ) -> Result<Self> {
         if pass.output.layout.shape().is_empty() {
             return Ok(Self::default());
         }
-        let (scheduler, pass) = (Scheduler { target, recipe }, pass.computing(recipe));
+        let (scheduler, pass) = (Scheduler { target, problem, recipe }, pass.computing(recipe));
+        let unable =
+            || Error::Invalid(format!("the GPU cannot run this by \"{}\"", recipe.method()));
         match &recipe.algorithm {
             Algorithm::Copy => scheduler.copy(pass),
             Algorithm::Direct { taps } => scheduler.direct(pass, taps),
             Algorithm::Separable { column, row } => scheduler.separable(pass, column, row),
             Algorithm::Box => scheduler.box_sums(pass),
-            _ => Err(faltung_core::Error::Invalid(format!(
-                "the GPU has no method \"{}\"",
-                recipe.method()
-            ))),
+            Algorithm::Fft { kernel } => scheduler.fft(pass, kernel).ok_or_else(unable),
+            Algorithm::SeparableFft { column, row } => {
+                scheduler.separable_fft(pass, column, row).ok_or_else(unable)
+            }
+            // Two terms already cost more than the direct method or a transform.
+            Algorithm::LowRank { .. } => Err(unable()),
         }
     }
 
@@ -47,10 +68,16 @@ impl Schedule {
         self.steps.iter().map(|step| step.seconds).sum()
     }
 
-    /// The bytes that a buffer needs.
-    pub(crate) fn bytes_of(&self, buffer: Buffer) -> usize {
+    /// The bytes of scratch that each buffer needs.
+    pub(crate) fn scratch_bytes(&self) -> [usize; Buffer::COUNT] {
+        let mut bytes = [0; Buffer::COUNT];
         let operands = self.steps.iter().flat_map(Step::operands);
-        operands.filter(|operand| operand.buffer == buffer).map(Operand::bytes).max().unwrap_or(0)
+        for operand in
+            operands.filter(|operand| !matches!(operand.buffer, Buffer::Input | Buffer::Output))
+        {
+            bytes[operand.buffer as usize] = operand.bytes().max(bytes[operand.buffer as usize]);
+        }
+        bytes
     }
 
     fn then(mut self, next: Self) -> Self {

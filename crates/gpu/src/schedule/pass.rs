@@ -16,11 +16,18 @@ pub(crate) enum Buffer {
     /// The result of the first of two passes.
     Between,
     Table,
+    /// What a transform's last round gave.
+    Kept,
+    State,
+    /// To interpolate: the input without its NaNs, where it has numbers, and what the filter makes of each.
+    Values,
+    Present,
+    ValueSums,
+    WeightSums,
 }
 
 impl Buffer {
-    pub(crate) const SCRATCH: [Self; 4] =
-        [Self::PackedInput, Self::PackedOutput, Self::Between, Self::Table];
+    pub(crate) const COUNT: usize = Self::WeightSums as usize + 1;
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -37,6 +44,11 @@ impl Operand {
             Layout::interleaved(dtype, Shape { width: pitch, channels: 1, ..shape })?.strides();
         let strides = Strides { column: shape.channels as isize, channel: 1, ..pitched };
         Ok(Self { buffer, layout: Layout::strided(dtype, shape, strides)? })
+    }
+
+    /// Whether a row's address is one 32-bit multiplication away.
+    pub(super) const fn pitch_fits_32_bits(self) -> bool {
+        self.layout.strides().row.unsigned_abs() * self.layout.dtype().size() <= i32::MAX as usize
     }
 
     pub(super) fn bytes(self) -> usize {

@@ -4,6 +4,7 @@ use super::{Buffer, Operand, Pass};
 use crate::Target;
 use crate::driver::Launch;
 use crate::kernels::{Args, ArrayArgs, CHUNK, Spec, Types, encode};
+use crate::spectra::Spectra;
 
 /// One kernel with all that it is launched with, but for the addresses.
 #[derive(Debug, Clone)]
@@ -11,6 +12,10 @@ pub(crate) struct Step {
     pub spec: Spec,
     pub pass: Pass,
     pub table: Option<Operand>,
+    pub original: Option<Operand>,
+    pub kept: Option<Operand>,
+    pub state: Option<Operand>,
+    pub spectra: Option<Spectra>,
     /// The second parameter, if the kernel has one.
     pub taps: Vec<u8>,
     /// Blocks across and down each plane, and planes.
@@ -33,6 +38,10 @@ impl Step {
             spec,
             pass,
             table: None,
+            original: None,
+            kept: None,
+            state: None,
+            spectra: None,
             taps: Vec::new(),
             grid: [across, down, pass.output.layout.shape().planes],
             shared_bytes: 0,
@@ -49,23 +58,33 @@ impl Step {
     }
 
     pub(super) fn operands(&self) -> impl Iterator<Item = Operand> + use<> {
-        [self.pass.input, self.pass.output].into_iter().chain(self.table)
+        [self.pass.input, self.pass.output]
+            .into_iter()
+            .chain([self.table, self.kept, self.state].into_iter().flatten())
     }
 
     /// The launches that make up this step: one, unless the grid is too large.
     pub(crate) fn launches(
         &self,
         address: impl Fn(Buffer) -> u64,
+        constants: u64,
     ) -> impl Iterator<Item = (Launch, Args)> {
         let Pass { y, x, input, output, cval, sums, scale } = self.pass;
         let array = |operand: Operand, vector| {
             ArrayArgs::new(address(operand.buffer), &operand.layout, vector)
         };
+        let optional = |operand: Option<Operand>| {
+            operand.map_or_else(ArrayArgs::default, |operand| array(operand, CHUNK))
+        };
         let number = |dtype, value| u64::from_le_bytes(encode(dtype, value));
         let mut args = Args {
             input: array(input, CHUNK),
             output: array(output, CHUNK),
-            table: self.table.map_or_else(ArrayArgs::default, |table| array(table, CHUNK)),
+            table: optional(self.table),
+            original: optional(self.original),
+            kept: optional(self.kept),
+            state: optional(self.state),
+            constants,
             y: y.into(),
             x: x.into(),
             cval_elements: bytemuck::cast(encode(input.layout.dtype(), cval)),

@@ -45,8 +45,12 @@ fn every_kernel_assembles_without_spills() {
         Family::ALL.into_iter().flat_map(|family| random_cases(family, 6, (80, 200), (20, 20)));
     let sampled =
         everyday_cases().into_iter().step_by(2).chain(long_cases().into_iter().step_by(3));
+    let transforms = super::spectral::large_cases()
+        .into_iter()
+        .step_by(3)
+        .chain(super::spectral::missing_cases(3));
     let mut kernels = BTreeSet::new();
-    for case in heavy_cases().into_iter().chain(sampled).chain(random) {
+    for case in heavy_cases().into_iter().chain(sampled).chain(random).chain(transforms) {
         let (filter, input) =
             (case.filter(), Array::marked(case.input.0, case.shape, case.input.1).layout);
         let output =
@@ -58,7 +62,7 @@ fn every_kernel_assembles_without_spills() {
             kernels.extend(emitted.into_iter().map(|(name, ptx)| (name, arch, ptx)));
         }
     }
-    assert_eq!(kernels.iter().map(|(name, ..)| name).collect::<BTreeSet<_>>().len(), 8);
+    assert_eq!(kernels.iter().map(|(name, ..)| name).collect::<BTreeSet<_>>().len(), 12);
 
     let folder = tempfile::tempdir().unwrap();
     let assemble = |(i, (name, arch, ptx)): (usize, (&str, Arch, String))| {

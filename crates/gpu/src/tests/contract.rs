@@ -19,7 +19,7 @@ pub(super) fn random_cases(
 }
 
 /// Checks the cases, and that between them they ran each of `kernels`.
-fn check_all(cases: &[Case], kernels: &[&str]) {
+pub(super) fn check_all(cases: &[Case], kernels: &[&str]) {
     let run = |(i, case): (usize, &Case)| {
         if i % 4 == 0 {
             devices(i).iter().for_each(|gpu| check_from_host(gpu, case));

@@ -2,6 +2,7 @@
 
 mod assembly;
 mod contract;
+mod spectral;
 mod transfers;
 
 use std::io::Write;

@@ -1,0 +1,164 @@
+//! Overlap-save by Fourier transforms.
+//!
+//! A *job* is two tiles of one channel of one plane, which ride as the real and the imaginary part of one complex
+//! tile. Where a tile fits in shared memory a block does a whole job (`fused`); a larger one goes through global
+//! memory in three passes (`passes`). Both work in the rounds of [`faltung_core::spectral`].
+
+mod butterflies;
+mod fused;
+mod network;
+mod passes;
+mod pixels;
+mod rounds;
+mod tasks;
+
+use bytemuck::{Pod, Zeroable};
+use faltung_core::{DType, Pair};
+use faltung_ptx::{Builder, Float, Global, Parameter, Ptr, Shared, Val};
+
+use super::Types;
+use super::arguments::Context;
+pub(crate) use network::Network;
+pub(crate) use tasks::STATE_WORDS;
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Fft {
+    pub types: Types,
+    /// A block's share: the tile, or with `passes` some lines of a square one.
+    pub network: Network,
+    pub passes: bool,
+    /// The type of the image whose ordinary level decides on further rounds; `None` if one round is always enough.
+    pub sampled: Option<DType>,
+    /// Whether either border is the constant.
+    pub constant: bool,
+    /// Whether sums are rounded to whole numbers.
+    pub exact: bool,
+    /// Whether a block draws its next task while it works. That hides a wait, but shares few tasks out badly.
+    pub draws_ahead: bool,
+}
+
+/// The second parameter. Real numbers are in the transform's type.
+#[derive(Debug, Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct FftArgs {
+    /// The sum of the weights' magnitudes, and the number of them that are not zero. Spectra are scaled to 1.
+    pub magnitude: u64,
+    pub taps: u64,
+    /// The least result from input that is not negative: 0 or minus infinity.
+    pub floor: u64,
+    /// As in [`Guard`](faltung_core::spectral::Guard).
+    pub leak: u64,
+    pub limit_per_noise: u64,
+    /// How much larger this pass's input is than the sampled image, by an earlier pass.
+    pub earlier_gain: u64,
+    /// Where in the constants the spectra of the weights, of their pattern and of their signs start. The twiddle
+    /// factors come first.
+    pub spectra: [i64; 3],
+    /// The planes, rows and columns of the sampled image.
+    pub sampled: [u32; 3],
+    /// The outputs, before any stride, that a tile gives down and across.
+    pub advance: [i32; 2],
+    pub tiles_across: i32,
+    /// The tiles of one channel of one plane.
+    pub tiles: i32,
+    /// For `passes`: the jobs in all, and how many are in global memory at a time.
+    pub jobs: i32,
+    pub slots: i32,
+    pub unused: i32,
+}
+
+impl Fft {
+    /// The words of shared memory after the points and the list of rows, for what a block's threads tell each other.
+    const NOTES: usize = 16;
+
+    /// The binary logarithm of a tile's sides.
+    pub(crate) const fn tile_bits(&self) -> Pair<usize> {
+        if self.passes {
+            Pair { y: self.network.bits.x, x: self.network.bits.x }
+        } else {
+            self.network.bits
+        }
+    }
+
+    /// Whether the output itself can hold a round's result for the next.
+    pub(crate) fn keeps_in_output(&self) -> bool {
+        self.types.output == self.types.sums && !self.types.scaled
+    }
+
+    const fn row_list_bytes(&self) -> usize {
+        (8_usize << self.network.bits.y).next_multiple_of(16)
+    }
+
+    pub(crate) fn shared_bytes(&self) -> usize {
+        self.network.shared_bytes()
+            + self.row_list_bytes()
+            + 4 * Self::NOTES
+            + if self.passes { self.network.twiddle_bytes() } else { 0 }
+    }
+
+    pub(super) fn generate<'k, T: Float>(&'k self, k: &'k Builder) {
+        // Registers for 512 threads on a multiprocessor.
+        k.resident_blocks(512 / self.network.threads());
+        let context = Context::new(k);
+        let kernel = Kernel { spec: self, k, context, args: k.parameter() };
+        if self.passes { kernel.three_passes::<T>() } else { kernel.fused::<T>() }
+    }
+}
+
+/// A kernel under construction.
+#[derive(Clone, Copy)]
+struct Kernel<'k> {
+    spec: &'k Fft,
+    k: &'k Builder,
+    context: Context<'k>,
+    args: Parameter<'k, FftArgs>,
+}
+
+/// Where a job's tiles lie.
+#[derive(Clone, Copy)]
+struct Job<'k> {
+    /// The kernel's context, on the job's plane.
+    context: Context<'k>,
+    channel: Val<'k, i32>,
+    /// Each tile's first output, before any stride.
+    origins: [Pair<Val<'k, i32>>; 2],
+    /// A job that lacks a second tile reads the first twice.
+    paired: Val<'k, bool>,
+}
+
+impl<'k> Kernel<'k> {
+    fn real<T: Float>(self, select: impl Fn(&FftArgs) -> &u64) -> Val<'k, T> {
+        self.args.field(select).read_as()
+    }
+
+    fn constant<T: Float>(self, value: f64) -> Val<'k, T> {
+        self.k.constant(T::nearest(value))
+    }
+
+    fn constants(self) -> Ptr<'k, Global> {
+        self.context.args.get(|a| &a.constants).pointer()
+    }
+
+    fn row_list(self) -> Ptr<'k, Shared> {
+        self.k.shared_memory().offset(self.spec.network.shared_bytes())
+    }
+
+    fn notes(self) -> Ptr<'k, Shared> {
+        self.row_list().offset(self.spec.row_list_bytes())
+    }
+
+    /// The `nth` job of a plane. Channels come first, so that blocks in flight share their sectors.
+    fn job(self, plane: Val<'k, i32>, nth: Val<'k, i32>) -> Job<'k> {
+        let (pair, channel) = nth.div_rem(self.context.args.get(|a| &a.channels));
+        let (across, advance) =
+            (self.args.get(|a| &a.tiles_across), [0, 1].map(|i| self.args.get(|a| &a.advance[i])));
+        let (row, column) = (pair * 2).div_rem(across);
+        let paired = (pair * 2 + 1).lt(self.args.get(|a| &a.tiles));
+        let next = column + paired.select(1, 0);
+        let wraps = next.eq(across);
+        let tiles = [(row, column), (row + wraps.select(1, 0), wraps.select(0, next))];
+        let origins =
+            tiles.map(|(row, column)| Pair { y: row * advance[0], x: column * advance[1] });
+        Job { context: self.context.on_plane(plane), channel, origins, paired }
+    }
+}

@@ -1,0 +1,211 @@
+//! How the blocks of one launch share out the passes and rounds of all jobs.
+//!
+//! How many rounds a job takes is known only on the device, so blocks draw numbered *tasks* until all jobs are done.
+//! A *sweep* is one round of every job. It takes a few jobs at a time, one in each *slot* of the table, through the
+//! three passes, a few lines a task, and ends with a decision for each job. A task waits only for tasks with lower
+//! numbers, which some block already has, so this ends however few blocks are resident.
+
+use faltung_ptx::{Float, Global, Ptr, Shared, Val};
+
+use super::Kernel;
+use super::rounds::{FINDINGS, Kind, Round};
+use crate::kernels::WARP;
+
+/// The words in each record of the state, which starts as zeros: two records for the launch, one for each slot,
+/// and one for each job.
+pub(crate) const STATE_WORDS: usize = 32;
+// The launch's second record; its first counts the tasks drawn.
+const JOBS_DONE: usize = 0;
+const ROUNDS_DECIDED: usize = 4;
+// A job's record starts with its findings.
+const KIND: usize = 32;
+const MISSING: usize = 36;
+const LIMIT: usize = 48;
+const SLACK: usize = 56;
+
+#[derive(Clone, Copy)]
+pub(super) enum Pass {
+    Rows,
+    Columns,
+    InverseRows,
+    Decision,
+    /// There is no more to do.
+    Over,
+}
+
+/// What one thread tells the block about a task.
+#[derive(Clone, Copy)]
+pub(super) enum Note {
+    Pass,
+    Job,
+    Slot,
+    FirstLine,
+    Sweep,
+    /// The tasks that must have finished in the slot.
+    ReadyAt,
+    Ready,
+}
+
+/// The block's current task. Its fields are read where they are needed, since no register is free to hold them.
+#[derive(Clone, Copy)]
+pub(super) struct Task<'k> {
+    kernel: Kernel<'k>,
+    notes: Ptr<'k, Shared>,
+}
+
+impl<'k> Task<'k> {
+    pub fn get(self, note: Note) -> Val<'k, i32> {
+        self.notes.offset(4 * note as usize).load()
+    }
+
+    fn set(self, note: Note, value: Val<'k, i32>) {
+        self.notes.offset(4 * note as usize).store(value);
+    }
+
+    pub fn is(self, pass: Pass) -> Val<'k, bool> {
+        self.get(Note::Pass).eq(pass as i32)
+    }
+
+    /// The job's record, which starts with its findings.
+    pub fn record(self) -> Ptr<'k, Global> {
+        self.kernel.record(self.get(Note::Job) + self.kernel.args.get(|a| &a.slots) + 2).uncached()
+    }
+
+    pub fn job(self) -> super::Job<'k> {
+        let Kernel { args, context, .. } = self.kernel;
+        let per_plane = ((args.get(|a| &a.tiles) + 1) >> 1) * context.args.get(|a| &a.channels);
+        let (plane, nth) = self.get(Note::Job).div_rem(per_plane);
+        self.kernel.job(plane, nth)
+    }
+
+    pub fn round<T: Float>(self) -> Round<'k, T> {
+        let (k, first) = (self.kernel.k, Round::first(self.kernel.k));
+        if self.kernel.spec.sampled.is_none() {
+            return first;
+        }
+        let round = first.assignable();
+        k.when(self.get(Note::Sweep).ne(0), || {
+            let record = self.record();
+            let [kind, missing] = [KIND, MISSING].map(|field| record.offset(field).load());
+            let [limit, slack] = [LIMIT, SLACK].map(|field| record.offset(field).load());
+            round.set(Round { kind, limit, slack, missing });
+        });
+        round.get()
+    }
+
+    fn describe(self, number: Val<'k, i32>) {
+        let Kernel { args, spec, .. } = self.kernel;
+        let (jobs, slots) = (args.get(|a| &a.jobs), args.get(|a| &a.slots));
+        let tasks = 1 << (spec.network.bits.x - spec.network.bits.y);
+        let working = jobs * (3 * tasks);
+        let (sweep, nth) =
+            number.div_rem(if spec.sampled.is_some() { working + jobs } else { working });
+        let deciding = nth.ge(working);
+        let (turn, line_group) = nth.div_rem(tasks);
+        let (batch, turn) = deciding.select((nth - working) * 3, turn).div_rem(slots * 3);
+        let (pass, slot) = turn.div_rem(slots.min(jobs - batch * slots));
+        let (pass, slot) = (
+            deciding.select(Pass::Decision as i32, pass),
+            deciding.select(turn.div_rem(3).0, slot),
+        );
+        let earlier_uses = sweep.mul_add((jobs - slot + slots - 1).div_rem(slots).0, batch);
+        self.set(Note::Pass, pass);
+        self.set(Note::Job, batch.mul_add(slots, slot));
+        self.set(Note::Slot, slot);
+        self.set(Note::FirstLine, line_group * (1 << spec.network.bits.y));
+        self.set(Note::Sweep, sweep);
+        self.set(Note::ReadyAt, earlier_uses.mul_add(3, pass) * tasks);
+    }
+
+    /// Whether the task may start, or has become [`Pass::Over`].
+    fn poll(self) -> Val<'k, bool> {
+        let (kernel, k, sweep) = (self.kernel, self.kernel.k, self.get(Note::Sweep));
+        let ready = k.var(
+            kernel.record(self.get(Note::Slot) + 2).load_acquire().ge(self.get(Note::ReadyAt)),
+        );
+        k.when(sweep.ne(0), || {
+            let (launch, jobs) = (kernel.record(k.constant(1)), kernel.args.get(|a| &a.jobs));
+            let over = match kernel.spec.sampled {
+                Some(_) => {
+                    ready.set(
+                        ready.get() & launch.offset(ROUNDS_DECIDED).load_acquire().ge(sweep * jobs),
+                    );
+                    launch.offset(JOBS_DONE).load_acquire().eq(jobs)
+                }
+                None => sweep.ne(0),
+            };
+            k.when(over, || self.set(Note::Pass, k.constant(Pass::Over as i32)));
+            ready.set(ready.get() | over);
+        });
+        ready.get()
+    }
+
+    /// Sets the job's record up for its next round.
+    fn decide<T: Float>(self) {
+        let (kernel, k) = (self.kernel, self.kernel.k);
+        let Some(samples) = kernel.sample(self.job()) else { return };
+        let (record, round, launch) =
+            (self.record(), self.round::<T>(), kernel.record(k.constant(1)));
+        let findings: Vec<Val<u32>> = (0..FINDINGS).map(|i| record.offset(4 * i).load()).collect();
+        let next = kernel.next_round(round, &findings, samples);
+        k.barrier();
+        k.when(k.thread().eq(0), || {
+            k.when(!round.is(Kind::Done), || {
+                record.store_vector(&[k.constant(0); FINDINGS.next_multiple_of(4)]);
+                record.offset(KIND).store_vector(&[next.kind, next.missing]);
+                record.offset(LIMIT).store(next.limit);
+                record.offset(SLACK).store(next.slack);
+                launch.offset(JOBS_DONE).add_release(next.is(Kind::Done).select(1, 0));
+            });
+            launch.offset(ROUNDS_DECIDED).add_release(1);
+        });
+    }
+}
+
+impl<'k> Kernel<'k> {
+    fn record(self, nth: Val<'k, i32>) -> Ptr<'k, Global> {
+        self.context.args.get(|a| &a.state.address).pointer()
+            + nth.widening_mul(4 * STATE_WORDS as i32)
+    }
+
+    /// Runs `work` for each task that this block draws, but for decisions and for jobs that are done.
+    pub(super) fn for_tasks<T: Float>(self, work: impl FnOnce(Task<'k>)) {
+        let (k, task) = (self.k, Task { kernel: self, notes: self.notes() });
+        // Two warps keep the books, so that their waits overlap each other and the work.
+        let (reporter, drawer) = (|| k.thread().eq(0), || k.thread().eq(WARP as i32));
+        let (number, unreported_slot) = (k.var(0), k.var(-1));
+        let draw = || k.when(drawer(), || number.set(self.record(k.constant(0)).draw_number()));
+        if self.spec.draws_ahead {
+            draw();
+        }
+        k.do_while(|| {
+            if !self.spec.draws_ahead {
+                draw();
+            }
+            k.barrier();
+            k.when(drawer(), || {
+                task.describe(number.get());
+                task.set(Note::Ready, task.poll().select(1, 0));
+            });
+            k.barrier();
+            k.when(reporter() & unreported_slot.get().ge(0), || {
+                self.record(unreported_slot.get() + 2).add_release(1)
+            });
+            k.when(task.get(Note::Ready).eq(0), || {
+                k.when(drawer(), || k.do_while(|| !task.poll()));
+                k.barrier();
+            });
+
+            let more = !task.is(Pass::Over);
+            k.when(more, || {
+                if self.spec.draws_ahead {
+                    draw();
+                }
+                let working = || k.when(!task.round::<T>().is(Kind::Done), || work(task));
+                k.either(task.is(Pass::Decision), || task.decide::<T>(), working);
+                unreported_slot.set(task.is(Pass::Decision).select(-1, task.get(Note::Slot)));
+            });
+            more
+        });
+    }
+}

@@ -1,0 +1,87 @@
+//! A problem with its recipes, ready to be scheduled on any arrays of its shapes.
+
+use faltung_core::{Interpolation, Method, Problem, Recipe, Result, planner};
+
+use super::{Buffer, Operand, Pass, Schedule, Step};
+use crate::Target;
+use crate::kernels::{Missing, Spec};
+
+#[derive(Debug)]
+pub(crate) struct Work {
+    pub problem: Problem,
+    /// Where missing pixels are interpolated, this is the recipe for the values.
+    pub recipe: Recipe,
+    /// The two problems that interpolate, and the recipe for the weights.
+    interpolation: Option<(Interpolation, Recipe)>,
+}
+
+impl Work {
+    pub(crate) fn new(target: &Target, problem: Problem) -> Result<Self> {
+        Pass::whole(&problem)?;
+        if !problem.interpolates() {
+            return Ok(Self {
+                recipe: planner::plan(&problem, target)?,
+                problem,
+                interpolation: None,
+            });
+        }
+        let parts = problem.interpolation()?;
+        let (recipe, weights) =
+            (planner::plan(&parts.values, target)?, planner::plan(&parts.weights, target)?);
+        Ok(Self { problem, recipe, interpolation: Some((parts, weights)) })
+    }
+
+    /// The pass over the whole of the problem's own arrays.
+    pub(crate) fn pass(&self) -> Result<Pass> {
+        Ok(Pass::whole(&self.problem)?.computing(&self.recipe))
+    }
+
+    /// Whether bands of the output can be computed on their own at little cost. Transforms have tiles of their
+    /// own, and sample the whole image.
+    pub(crate) fn splits_into_bands(&self) -> bool {
+        self.interpolation.is_none() && self.recipe.method() != Method::Fft
+    }
+
+    pub(crate) fn schedule(&self, target: &Target, pass: Pass) -> Result<Schedule> {
+        let Some((parts, weights_recipe)) =
+            self.interpolation.as_ref().filter(|_| !pass.output.layout.shape().is_empty())
+        else {
+            return Schedule::new(target, &self.problem, pass, &self.recipe);
+        };
+        let between = |problem, from, to| {
+            let whole = Pass::whole(problem)?;
+            Ok(Pass {
+                input: Operand { buffer: from, ..whole.input },
+                output: Operand { buffer: to, ..whole.output },
+                ..whole
+            })
+        };
+        let mut values = between(&parts.values, Buffer::Values, Buffer::ValueSums)?;
+        let weights = between(&parts.weights, Buffer::Present, Buffer::WeightSums)?;
+        let sums = values.output.layout.dtype();
+        if pass.output.layout.dtype() == sums {
+            values.output = pass.output;
+        }
+
+        let elementwise = |after, pass: Pass, table, gain| {
+            let (pass, layout) = (Pass { sums, ..pass }, pass.input.layout);
+            let (across, down) = (
+                layout.row_len().div_ceil(Missing::THREADS),
+                layout.shape().height.div_ceil(Missing::ROWS),
+            );
+            let step = Step::new(
+                Spec::Missing(Missing { types: pass.types(), after }),
+                pass,
+                across,
+                down,
+            );
+            let step = Step { table: Some(table), gain, ..step }.costing(target, 0.0);
+            if layout.shape().is_empty() { Schedule::default() } else { step.into() }
+        };
+        let divide = Pass { cval: parts.least, ..Pass::copy(values.output, pass.output) };
+        Ok(elementwise(false, Pass::copy(pass.input, values.input), weights.input, 1.0)
+            .then(Schedule::new(target, &parts.values, values, &self.recipe)?)
+            .then(Schedule::new(target, &parts.weights, weights, weights_recipe)?)
+            .then(elementwise(true, divide, weights.output, parts.total)))
+    }
+}

@@ -1,0 +1,116 @@
+//! Transforms and interpolation against the oracle.
+
+use faltung_core::{Border, DType, Method, Mode, Shape};
+use faltung_testkit::{Case, Data, Family, Limits, Rng, Weights};
+
+use super::contract::check_all;
+
+#[test]
+fn fused_transforms_keep_the_contract() {
+    let limits = Limits { image: (90, 150), kernel: (14, 14) };
+    let cases: Vec<_> =
+        (0..90).map(|seed| Case::random_fft(&mut Rng::with_seed(seed), limits)).collect();
+    check_all(&cases, &["fft"]);
+}
+
+/// Kernels that reach far by dilation, and outputs thinned by a stride, which keep the oracle quick.
+pub(super) fn large_cases() -> Vec<Case> {
+    let mut rng = Rng::with_seed(11);
+    let data = [Data::Noise, Data::Stars, Data::Wild, Data::Gaps, Data::Fading, Data::NonNegative];
+    let types = [
+        (DType::F32, DType::F32),
+        (DType::F32, DType::U16),
+        (DType::F64, DType::F64),
+        (DType::U8, DType::U8),
+    ];
+    let mut cases = Vec::new();
+    for (i, data) in data.into_iter().enumerate() {
+        for (j, (input, output)) in types.into_iter().enumerate() {
+            let family = if (i + j) % 4 == 3 { Family::Separable } else { Family::Dense };
+            let (shape, dilation) = match (i + 2 * j) % 3 {
+                0 => (Shape::new(150, 420).channels(2), (14, 17)),
+                1 => (Shape::new(200, 90).planes(3), (16, 9)),
+                _ => (Shape::new(60, 70), (3, 5)),
+            };
+            let case = Case::new(input, shape, Weights::random(&mut rng, family, (9, 8)));
+            let border = (Border::ALL[rng.usize(..5)], Border::ALL[rng.usize(..5)]);
+            let output = (output, case.output.1);
+            cases.push(Case {
+                output,
+                data,
+                dilation,
+                border,
+                cval: 3.0,
+                stride: (2, 1),
+                method: Method::Fft,
+                ..case
+            });
+        }
+    }
+    cases
+}
+
+#[test]
+fn large_transforms_keep_the_contract() {
+    check_all(&large_cases(), &["fft", "fft_passes"]);
+}
+
+#[test]
+fn the_longest_transforms_keep_the_contract() {
+    let case = |(size, dilation)| Case {
+        data: Data::Stars,
+        mode: Mode::Valid,
+        dilation,
+        method: Method::Fft,
+        ..Case::new(
+            DType::F32,
+            Shape::new(dilation.0 * 2 + 40, dilation.1 * 2 + 30),
+            Weights::random(&mut Rng::with_seed(4), Family::Dense, size),
+        )
+    };
+    check_all(
+        &[((3, 3), (300, 280)), ((1, 3), (1, 1500)), ((3, 1), (900, 1)), ((3, 3), (560, 20))]
+            .map(case),
+        &["fft_passes"],
+    );
+}
+
+#[test]
+fn transforms_keep_the_contract_at_both_ends_of_the_range() {
+    let weights = Weights::Dense { columns: 3, weights: vec![0.1, 0.2, 0.1, 0.3, 0.05, 0.2] };
+    let flat = [
+        (DType::F32, -3.4e38),
+        (DType::F32, 1e-35),
+        (DType::F64, 1.7e308),
+        (DType::F64, 1e-300),
+        (DType::F32, 0.0),
+    ];
+    let case = |(dtype, value), dilation| Case {
+        data: Data::Flat(value),
+        dilation,
+        method: Method::Fft,
+        ..Case::new(dtype, Shape::new(50, 60), weights.clone())
+    };
+    check_all(
+        &[flat.map(|flat| case(flat, (1, 1))), flat.map(|flat| case(flat, (140, 70)))].concat(),
+        &["fft", "fft_passes"],
+    );
+}
+
+pub(super) fn missing_cases(count: u64) -> Vec<Case> {
+    let case = |seed| {
+        let family = [Family::Dense, Family::Separable, Family::Box][seed as usize % 3];
+        let case = Case::random_interpolation(
+            &mut Rng::with_seed(seed),
+            family,
+            Limits { image: (60, 300), kernel: (8, 8) },
+        );
+        if seed % 4 == 3 { Case { method: Method::Fft, ..case } } else { case }
+    };
+    (0..count).map(case).collect()
+}
+
+#[test]
+fn missing_pixels_are_interpolated() {
+    check_all(&missing_cases(40), &["find_missing", "renormalize", "fft"]);
+}
