@@ -50,10 +50,17 @@ pub fn median_is_above(above: usize, count: usize) -> bool {
     lead > 0 && lead * lead >= MEDIAN_MARGIN * count
 }
 
+/// Whether the first round is always enough, whatever the input holds.
+pub fn is_tame(problem: &Problem, recipe: &Recipe) -> bool {
+    // The median of a non-zero integer image is at least 1, which puts 8-bit values close to its level.
+    let cval_allowed = if problem.output().dtype().size() == 1 { 255.0 } else { 0.0 };
+    recipe.exact || problem.input().dtype().size() == 1 && problem.cval().abs() <= cval_allowed
+}
+
 /// The rules for one pass of one recipe.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Guard {
-    /// The first round is always enough, whatever the input holds.
+    /// See [`is_tame`].
     pub tame: bool,
     /// The rounding error of the transform's type.
     pub rounding: f64,
@@ -67,12 +74,9 @@ impl Guard {
     /// The guard for a pass with `kernel`, which is one of `passes` that share the error budget.
     pub fn new(problem: &Problem, recipe: &Recipe, kernel: &Kernel, passes: usize) -> Self {
         let wide = matches!(problem.output().dtype(), DType::I32 | DType::F64);
-        // The median of a non-zero integer image is at least 1, which puts 8-bit values close to its level.
-        let cval_allowed = if problem.output().dtype().size() == 1 { 255.0 } else { 0.0 };
-        let narrow = problem.input().dtype().size() == 1 && problem.cval().abs() <= cval_allowed;
         let (magnitude, tolerance) = (kernel.magnitude(), if wide { 1e-13 } else { 1e-5 });
         Self {
-            tame: recipe.exact || narrow,
+            tame: is_tame(problem, recipe),
             rounding: rounding(recipe.arithmetic),
             leak: kernel.weights().map(|weight| (weight / magnitude).powi(2)).sum::<f64>().sqrt(),
             limit_per_noise: NOISE_PER_ERROR * passes as f64 / tolerance,

@@ -3,7 +3,7 @@
 use faltung_core::planner::Costs;
 use faltung_core::{Algorithm, Arithmetic, Problem, Recipe};
 
-use crate::Cpu;
+use crate::{Cpu, fft};
 
 const CYCLE: f64 = 1.0 / 3.0e9;
 /// The work that repays one more thread.
@@ -21,6 +21,10 @@ impl Costs for Cpu {
         let alone = compute + memory;
         let shared = compute / threads + memory / threads.min(MEMORY_CORES);
         1e-6 + alone.min(shared + SECONDS_PER_THREAD)
+    }
+
+    fn counts_missing(&self) -> bool {
+        false
     }
 }
 
@@ -49,9 +53,9 @@ fn one_core(cpu: &Cpu, problem: &Problem, recipe: &Recipe) -> (f64, f64) {
     // Cycles for a column of vectors.
     let cycles = match &recipe.algorithm {
         Algorithm::Copy => 0.0,
-        Algorithm::LowRank { .. } | Algorithm::Fft { .. } | Algorithm::SeparableFft { .. } => {
-            f64::INFINITY
-        }
+        // A transform has a model of its own, below.
+        Algorithm::Fft { .. } => 0.0,
+        Algorithm::LowRank { .. } | Algorithm::SeparableFft { .. } => f64::INFINITY,
         Algorithm::Direct { taps } => 2.0 * rows_read + rows * (1.0 + 0.56 * used(taps)),
         Algorithm::Separable { column, row } => {
             rows_read * (3.0 + 0.75 * used(row)) + rows * (1.0 + 0.56 * used(column))
@@ -66,5 +70,10 @@ fn one_core(cpu: &Cpu, problem: &Problem, recipe: &Recipe) -> (f64, f64) {
     let columns = (shape.width as f64 * shape.channels as f64 / lanes as f64).ceil();
     let bytes = shape.len() as f64
         * (problem.input().dtype().size() + problem.output().dtype().size()) as f64;
-    (cycles * columns * shape.planes as f64 * CYCLE, bytes / CORE_BANDWIDTH * CYCLE)
+    let memory = bytes / CORE_BANDWIDTH * CYCLE;
+    let compute = match recipe.algorithm {
+        Algorithm::Fft { .. } => (fft::seconds(problem, recipe, cpu.level()) - memory).max(0.0),
+        _ => cycles * columns * shape.planes as f64 * CYCLE,
+    };
+    (compute, memory)
 }

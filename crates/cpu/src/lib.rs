@@ -16,6 +16,7 @@ mod boxed;
 mod convert;
 mod copy;
 mod cost;
+mod fft;
 mod grid;
 mod level;
 mod plan;
@@ -71,7 +72,7 @@ impl Cpu {
     /// Chooses a recipe for `problem` and prepares it to run.
     pub fn plan(&self, problem: Problem) -> Result<Plan> {
         let recipe = planner::plan(&problem, self)?;
-        Ok(Plan::new(self, problem, recipe))
+        Plan::new(self, problem, recipe)
     }
 }
 

@@ -11,7 +11,7 @@ use crate::copy::Copier;
 use crate::grid::{Arrays, Grid, Strip, Tile};
 use crate::scratch::{Scratch, Space};
 use crate::tiling::{Tiling, Wishes};
-use crate::{Cpu, SimdLevel, boxed, cost, pool, sweep, vector};
+use crate::{Cpu, SimdLevel, boxed, cost, fft, pool, sweep, vector};
 
 /// An algorithm, prepared for one problem.
 pub(crate) trait Worker: Send + Sync {
@@ -39,7 +39,7 @@ pub(crate) struct Setup {
     pub space: Space,
     /// Whether to write the output past the cache.
     pub streams: bool,
-    threads: usize,
+    pub threads: usize,
 }
 
 impl Setup {
@@ -48,35 +48,48 @@ impl Setup {
     }
 }
 
+enum Work {
+    /// The output is empty.
+    None,
+    Strips(Box<Setup>, Tiling, Box<dyn Worker>),
+    Transform(Box<dyn fft::Convolver>),
+}
+
 /// A problem with its recipe, which runs any number of times and from any number of threads at once.
 pub struct Plan {
     problem: Problem,
     recipe: Recipe,
-    /// `None` where the output is empty.
-    work: Option<(Setup, Tiling, Box<dyn Worker>)>,
+    work: Work,
     large_scratch: Mutex<Vec<u8>>,
 }
 
 impl Plan {
-    pub(crate) fn new(cpu: &Cpu, problem: Problem, recipe: Recipe) -> Self {
-        let work = (!problem.output().shape().is_empty()).then(|| {
-            let threads = cost::threads(cpu, &problem, &recipe);
-            let mut setup = Setup {
-                grid: Grid::new(&problem).with_long_rows(),
-                level: cpu.level(),
-                space: Space::default(),
-                streams: cost::streams(&problem, &recipe, threads),
-                threads,
-            };
-            let recipe = &*oriented(&recipe, &setup.grid);
-            let (tiling, worker) = match recipe.algorithm {
-                Algorithm::Copy => Copier::build(&mut setup),
-                Algorithm::Box => boxed::build(&mut setup, &problem, recipe),
-                _ => sweep::build(&mut setup, recipe),
-            };
-            (setup, tiling, worker)
-        });
-        Self { problem, recipe, work, large_scratch: Mutex::default() }
+    pub(crate) fn new(cpu: &Cpu, problem: Problem, recipe: Recipe) -> Result<Self> {
+        let threads = cost::threads(cpu, &problem, &recipe);
+        let setup = |grid| Setup {
+            grid,
+            level: cpu.level(),
+            space: Space::default(),
+            streams: cost::streams(&problem, &recipe, threads),
+            threads,
+        };
+        let work = match &recipe.algorithm {
+            _ if problem.output().shape().is_empty() => Work::None,
+            Algorithm::Fft { kernel } => {
+                Work::Transform(fft::build(setup(Grid::new(&problem)), &problem, &recipe, kernel)?)
+            }
+            _ => {
+                let mut setup = setup(Grid::new(&problem).with_long_rows());
+                let recipe = oriented(&recipe, &setup.grid);
+                let (tiling, worker) = match recipe.algorithm {
+                    Algorithm::Copy => Copier::build(&mut setup),
+                    Algorithm::Box => boxed::build(&mut setup, &problem, &recipe),
+                    _ => sweep::build(&mut setup, &recipe),
+                };
+                Work::Strips(Box::new(setup), tiling, worker)
+            }
+        };
+        Ok(Self { problem, recipe, work, large_scratch: Mutex::default() })
     }
 
     /// What it computes.
@@ -93,8 +106,13 @@ impl Plan {
     /// thread's first run allocates; if that fails, nothing has been written.
     pub fn run(&self, input: View, output: ViewMut) -> Result<()> {
         let (input, mut output) = self.problem.bind(input, output)?;
-        let Some((Setup { grid, space, threads, .. }, tiling, worker)) = &self.work else {
-            return Ok(());
+        let (Setup { grid, space, threads, .. }, tiling, worker) = match &self.work {
+            Work::None => return Ok(()),
+            Work::Strips(setup, tiling, worker) => (&**setup, tiling, worker),
+            // SAFETY: `bind` has checked the layouts.
+            Work::Transform(fft) => unsafe {
+                return fft.run(input, output.as_mut_ptr(), &self.large_scratch);
+            },
         };
         let arrays = &Arrays { input: input.as_ptr(), output: output.as_mut_ptr() };
         let seats = tiling.count.min(*threads);
@@ -163,6 +181,10 @@ impl fmt::Debug for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut plan = f.debug_struct("Plan");
         plan.field("problem", &self.problem).field("recipe", &self.recipe);
-        plan.field("tiling", &self.work.as_ref().map(|(_, tiling, _)| tiling)).finish()
+        match &self.work {
+            Work::None => plan.finish(),
+            Work::Strips(_, tiling, _) => plan.field("tiling", tiling).finish(),
+            Work::Transform(fft) => plan.field("tiling", fft).finish(),
+        }
     }
 }

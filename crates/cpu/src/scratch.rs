@@ -47,6 +47,16 @@ impl Space {
         self.reserve(1, len, size_of::<T>())
     }
 
+    /// Makes room for `count` copies of `inner`, which are found with [`Scratch::nested`].
+    pub fn nest(&mut self, inner: Self, count: usize) -> Buffer {
+        self.reserve(count, inner.bytes(), 1)
+    }
+
+    /// What each copy takes. A page between threads keeps one's hardware prefetches out of the next one's lines.
+    pub const fn bytes(self) -> usize {
+        self.bytes.saturating_add(PAGE) / LINE * LINE
+    }
+
     /// Calls `run` with memory for each of `seats` threads. What is too large to stay with the calling
     /// thread stays in `kept`.
     pub fn provide(
@@ -56,8 +66,7 @@ impl Space {
         run: impl FnOnce(&(dyn Fn(usize) -> Scratch + Sync)),
     ) -> Result<()> {
         thread_local!(static KEPT: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
-        // A page between threads keeps one's hardware prefetches out of the next one's lines.
-        let share = self.bytes.saturating_add(PAGE) / LINE * LINE;
+        let share = self.bytes();
         let bytes = share.saturating_mul(seats);
         let exchange = |memory: Vec<u8>| {
             if bytes <= KEPT_BY_THREAD {
@@ -69,9 +78,7 @@ impl Space {
         let mut memory = exchange(Vec::new()).unwrap_or_default();
         if memory.len() < bytes {
             drop(memory);
-            memory = bytemuck::try_zeroed_vec(bytes).map_err(|()| {
-                Error::OutOfMemory(format!("the filter needs {} MiB to work in", bytes >> 20))
-            })?;
+            memory = allocate(bytes)?;
         }
         let start = memory.as_mut_ptr();
         let first = Scratch(start.wrapping_add(start.addr().wrapping_neg() % LINE));
@@ -79,6 +86,13 @@ impl Space {
         exchange(memory);
         Ok(())
     }
+}
+
+/// Zeroed memory, or an error that says how much was wanted.
+pub(crate) fn allocate(bytes: usize) -> Result<Vec<u8>> {
+    bytemuck::try_zeroed_vec(bytes).map_err(|()| {
+        Error::OutOfMemory(format!("the filter needs {} MiB to work in", bytes >> 20))
+    })
 }
 
 /// The memory of one thread. It is initialised, but holds whatever the last run left.
@@ -102,6 +116,12 @@ impl Scratch {
     pub fn row(self, buffer: Buffer, row: usize) -> *mut u8 {
         debug_assert!(row < buffer.rows);
         self.0.wrapping_add(buffer.start + row * buffer.pitch)
+    }
+
+    /// One copy in a [`Space::nest`].
+    #[inline]
+    pub fn nested(self, buffer: Buffer, copy: usize) -> Self {
+        Self(self.row(buffer, copy))
     }
 
     /// The start of a [`Space::table`].

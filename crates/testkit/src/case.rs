@@ -156,9 +156,17 @@ impl Case {
     /// Lets `run` fill the output from the input, and panics unless the result keeps the accuracy contract
     /// and nothing else was written.
     pub fn check(&self, run: impl FnOnce(&Filter, &Array, &mut Array) -> Result<()>) {
-        let input = self.input();
+        self.check_on(&self.input(), run);
+    }
+
+    /// Like [`check`](Self::check), on an [`input`](Self::input) that the test has filled itself.
+    pub fn check_on(
+        &self,
+        input: &Array,
+        run: impl FnOnce(&Filter, &Array, &mut Array) -> Result<()>,
+    ) {
         let mut output = Array::marked(self.output.0, oracle::output_shape(self), self.output.1);
-        let verdict = run(&self.filter(), &input, &mut output)
+        let verdict = run(&self.filter(), input, &mut output)
             .map_err(|error| error.to_string())
             .and_then(|()| oracle::compare(self, input.view(), output.view()));
         if let Err(fault) = verdict {

@@ -12,6 +12,11 @@ use crate::{Algorithm, Arithmetic, DType, Error, Method, Problem, Recipe, Result
 pub trait Costs {
     /// The seconds that `candidate` would take: infinitely many if this back end cannot run it.
     fn seconds(&self, problem: &Problem, candidate: &Recipe) -> f64;
+
+    /// Whether its transforms find the outputs that read a NaN by counting, in a type that must resolve the count.
+    fn counts_missing(&self) -> bool {
+        true
+    }
 }
 
 /// The most taps that a method takes without using the kernel's structure.
@@ -28,7 +33,7 @@ const COMPETITIVE_LOW_RANK_TAPS: usize = 49;
 /// The cheapest recipe that keeps the accuracy contract, among those of the method that was asked for.
 pub fn plan(problem: &Problem, costs: &impl Costs) -> Result<Recipe> {
     require!(!problem.interpolates(), "interpolation is planned as two problems");
-    let mut priced: Vec<(f64, Recipe)> = (candidates(problem)?.into_iter())
+    let mut priced: Vec<(f64, Recipe)> = (candidates(problem, costs)?.into_iter())
         .map(|candidate| (costs.seconds(problem, &candidate), candidate))
         .filter(|(seconds, _)| seconds.is_finite())
         .collect();
@@ -45,7 +50,7 @@ pub fn plan(problem: &Problem, costs: &impl Costs) -> Result<Recipe> {
 }
 
 /// At least one recipe.
-fn candidates(problem: &Problem) -> Result<Vec<Recipe>> {
+fn candidates(problem: &Problem, costs: &impl Costs) -> Result<Vec<Recipe>> {
     let (kernel, method) = (problem.kernel(), problem.method());
     let (rows, columns) = (kernel.rows(), kernel.columns());
     let taps = rows.saturating_mul(columns);
@@ -65,7 +70,8 @@ fn candidates(problem: &Problem) -> Result<Vec<Recipe>> {
     let worth =
         |candidate, least_taps| method == candidate || method == Method::Auto && taps >= least_taps;
     if worth(Method::Fft, COMPETITIVE_FFT_TAPS) {
-        found.extend(transforms::recipes(problem, unit_taps, factorized.as_ref()));
+        let counts = costs.counts_missing();
+        found.extend(transforms::recipes(problem, unit_taps, factorized.as_ref(), counts));
     }
     if worth(Method::LowRank, COMPETITIVE_LOW_RANK_TAPS)
         && (method != Method::Auto || factorized.is_none())

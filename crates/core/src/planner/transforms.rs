@@ -8,18 +8,15 @@ pub(super) fn recipes(
     problem: &Problem,
     unit_taps: Option<f64>,
     factorized: Option<&Recipe>,
+    counts_missing: bool,
 ) -> Vec<Recipe> {
     let (rows, columns) = (problem.y().taps, problem.x().taps);
     let complete = |algorithm, whole: bool, gain: f64, longest_pass: usize| {
         let scale = unit_taps.unwrap_or(1.0);
         let whole_sums = problem.whole_input_bound().filter(|_| whole).map(|input| input * gain);
         let input = problem.input().dtype();
-        // Rounds count missing values in the transform's own type.
-        let bound = whole_sums.unwrap_or(if input.is_integer() && problem.cval().is_finite() {
-            0.0
-        } else {
-            longest_pass as f64
-        });
+        let counts = counts_missing && !(input.is_integer() && problem.cval().is_finite());
+        let bound = whole_sums.unwrap_or(if counts { longest_pass as f64 } else { 0.0 });
         let narrow = !matches!(input, DType::I32 | DType::F64)
             && (unit_taps.is_none() || whole_sums.is_some());
         let f32_serves = narrow && fits_f32(problem, scale, &[gain]) && !needs_f64_bound(problem);

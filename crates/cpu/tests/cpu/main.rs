@@ -1,6 +1,7 @@
 //! The CPU back end against the oracle, and its promises about threads and memory.
 
 mod contract;
+mod fft;
 mod memory;
 mod threads;
 

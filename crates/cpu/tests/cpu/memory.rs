@@ -12,6 +12,8 @@ use crate::{output_for, plan};
 
 thread_local! {
     static ALLOCATED: Cell<usize> = const { Cell::new(0) };
+    /// The bytes that are held, and the most that have been.
+    static HELD: Cell<(isize, isize)> = const { Cell::new((0, 0)) };
     static LARGEST_GRANTED: Cell<usize> = const { Cell::new(usize::MAX) };
 }
 
@@ -25,11 +27,13 @@ unsafe impl GlobalAlloc for Meter {
         if layout.size() > LARGEST_GRANTED.get() {
             return std::ptr::null_mut();
         }
+        hold(layout.size() as isize);
         // SAFETY: the caller's promise.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        hold(-(layout.size() as isize));
         // SAFETY: the caller's promise.
         unsafe { System.dealloc(pointer, layout) }
     }
@@ -37,6 +41,21 @@ unsafe impl GlobalAlloc for Meter {
 
 #[global_allocator]
 static METER: Meter = Meter;
+
+fn hold(bytes: isize) {
+    let (held, most) = HELD.get();
+    HELD.set((held + bytes, most.max(held + bytes)));
+}
+
+/// The most bytes that `work` holds at once, on a new thread that is granted no more than `largest` at a time.
+pub(crate) fn peak_of(largest: usize, work: impl FnOnce() + Send) -> usize {
+    let measured = || {
+        LARGEST_GRANTED.set(largest);
+        work();
+        HELD.get().1 as usize
+    };
+    thread::scope(|scope| scope.spawn(measured).join().unwrap())
+}
 
 fn allocated_by(work: impl FnOnce()) -> usize {
     let before = ALLOCATED.get();
@@ -88,7 +107,7 @@ fn scratch_does_not_grow_with_the_image() {
 #[test]
 fn a_large_dense_kernel_needs_little_memory() {
     let weights = Weights::random(&mut Rng::with_seed(7), Family::Dense, (101, 101));
-    assert!(cold_bytes(&Case::new(DType::F64, Shape::new(128, 128), weights)) < 2 << 20);
+    assert!(cold_bytes(&Case::new(DType::F64, Shape::new(128, 128), weights)) < 3 << 20);
 }
 
 #[test]

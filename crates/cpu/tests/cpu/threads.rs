@@ -8,11 +8,11 @@ use faltung_testkit::{Arrangement, Array, Case, Family, Limits, Rng, Weights};
 
 use crate::{check, output_for, plan};
 
-fn bits(array: &Array) -> &[u8] {
+pub(crate) fn bits(array: &Array) -> &[u8] {
     with_element!(array.layout.dtype(), T => bytemuck::cast_slice(array.buffer.as_slice::<T>().unwrap()))
 }
 
-fn run(cpu: &Cpu, case: &Case, input: &Array) -> Array {
+pub(crate) fn run(cpu: &Cpu, case: &Case, input: &Array) -> Array {
     let mut output = output_for(case);
     plan(cpu, &case.filter(), input, &output)
         .unwrap()
@@ -82,7 +82,7 @@ fn streamed_outputs_are_the_same() {
 }
 
 fn busy_case() -> Case {
-    Case::new(DType::F32, Shape::new(300, 500), Weights::mean(9, 9))
+    Case::new(DType::F32, Shape::new(600, 500), Weights::mean(9, 9))
 }
 
 #[test]
