@@ -32,6 +32,15 @@ impl Value {
         Self { low: low.low, high: high.low }
     }
 
+    /// The values of type `ty` that consecutive rows hold.
+    pub fn gather(rows: Vec<Self>, ty: Type) -> Vec<Self> {
+        if ty.is_wide() {
+            rows.chunks(2).map(|pair| Self::wide(pair[0], pair[1])).collect()
+        } else {
+            rows
+        }
+    }
+
     pub fn halves(self) -> [Self; 2] {
         [self.low.into(), self.high.into()]
     }
@@ -73,7 +82,7 @@ pub struct Decoder<'l, 'a> {
     /// Those not yet taken.
     pub modifiers: Vec<&'a str>,
     /// Applies to every operation made from now on.
-    pub guard: Option<Guard>,
+    guard: Option<Guard>,
     pub(super) operands_used: usize,
     pub(super) first_op: usize,
     at: u32,
@@ -243,6 +252,18 @@ impl<'a> Decoder<'_, 'a> {
     ) {
         let (inputs, outputs) = (inputs.into_iter().collect(), outputs.into_iter().collect());
         self.ops.push(Op { action, guard: self.guard, inputs, outputs, at: self.at });
+    }
+
+    /// Restricts the operations that `build` makes to the lanes where `condition` holds.
+    pub fn only_where<T>(&mut self, condition: Value, build: impl FnOnce(&mut Self) -> T) -> T {
+        let (outer, row) = (self.guard.take(), self.temporary());
+        self.emit(Action::Copy, [Input::Constant(0)], [row]);
+        self.guard = outer;
+        self.emit(Action::Copy, [condition.low], [row]);
+        self.guard = Some(Guard { row, wanted: true });
+        let built = build(self);
+        self.guard = outer;
+        built
     }
 
     /// Makes an operation with `count` new rows for its outputs.

@@ -45,10 +45,16 @@ impl Block<'_> {
         }
     }
 
-    /// Counts work. Returns false once the block must stop.
+    /// Counts work beyond the step that an operation always takes.
     #[inline]
-    pub fn spend(&mut self, steps: u64) -> bool {
+    pub fn spend(&mut self, steps: u64) {
         self.steps += steps;
+    }
+
+    /// Counts an operation. Returns false once the block must stop.
+    #[inline]
+    pub fn step(&mut self) -> bool {
+        self.steps += 1;
         self.steps - self.steps_reported < STEP_BATCH || self.report_steps()
     }
 

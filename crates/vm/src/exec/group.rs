@@ -131,7 +131,7 @@ impl Group {
         let next_path = self.ready.last().map_or(u32::MAX, |path| path.pc);
         let everyone = Active::new(mask, self.live);
         while *pc < next_path {
-            if !block.spend(1) {
+            if !block.step() {
                 return Err(block.out_of_steps(self.first_thread + everyone.span.start));
             }
             let op = &ops[*pc as usize];

@@ -65,11 +65,7 @@ pub fn load_from(
         &[address.base.low, address.base.high],
         length << usize::from(ty.is_wide()),
     );
-    if ty.is_wide() {
-        rows.chunks(2).map(|pair| Value::wide(pair[0], pair[1])).collect()
-    } else {
-        rows
-    }
+    Value::gather(rows, ty)
 }
 
 pub fn store_to(d: &mut Decoder, address: Address, ty: Type, values: &[Value], strong: bool) {

@@ -11,6 +11,7 @@ mod control;
 mod convert;
 mod float;
 mod integer;
+mod matrix;
 mod memory;
 mod warp;
 
@@ -95,6 +96,7 @@ pub fn decode(d: &mut Decoder) -> Decoded {
         "redux" => warp::reduce(d),
         "elect" => warp::elect(d),
         "activemask" => warp::active_mask(d),
+        "mma" | "wmma" | "ldmatrix" | "stmatrix" | "movmatrix" => matrix::instruction(d),
 
         unknown => Err(format!("the instruction `{unknown}` is not supported")),
     }
