@@ -19,10 +19,13 @@ use crate::{Arithmetic, DType, Kernel, Problem, Recipe};
 pub const LEVEL_OVER_MEDIAN: f64 = 100.0;
 
 /// The error of a convolution by transforms, in units of the type's rounding error: the echo of the largest value,
-/// and the worst of the hiss that grows with the root mean square.
-pub const PEAK_ROUNDINGS: f64 = 5.0;
+/// and the worst of the hiss that grows with the root mean square. Both allow for bright lines and edges, whose
+/// errors do not spread evenly but gather in their own rows and columns.
+pub const PEAK_ROUNDINGS: f64 = 10.0;
 #[allow(missing_docs)]
-pub const HISS_ROUNDINGS: f64 = 22.0;
+pub const HISS_ROUNDINGS: f64 = 44.0;
+/// The error of a tile that is all at its largest value, which no structure exceeds.
+pub const WORST_ROUNDINGS: f64 = 27.0;
 
 /// The square of the standard deviations by which a sample must show where the median lies.
 pub const MEDIAN_MARGIN: usize = 36;
@@ -40,7 +43,7 @@ pub const fn rounding(arithmetic: Arithmetic) -> f64 {
 
 /// Whether a transform resolves whole numbers up to `bound`, so that rounding recovers them.
 pub(crate) fn resolves(arithmetic: Arithmetic, bound: f64) -> bool {
-    bound * rounding(arithmetic) * (PEAK_ROUNDINGS + HISS_ROUNDINGS) < 0.45
+    bound * rounding(arithmetic) * WORST_ROUNDINGS < 0.45
 }
 
 /// Whether `above` of `count` sampled magnitudes, all finite and not zero, show that the median is above the
@@ -89,7 +92,8 @@ impl Guard {
         let roundings = |(peak, mean): (f64, f64)| {
             PEAK_ROUNDINGS * peak + HISS_ROUNDINGS * peak.sqrt() * mean.sqrt()
         };
-        self.rounding * roundings(output).max(self.leak * roundings(input))
+        let expected = roundings(output).max(self.leak * roundings(input));
+        self.rounding * expected.min(WORST_ROUNDINGS * input.0)
     }
 
     /// The magnitude that an output must read, or itself have, or the ordinary level must reach, for `noise` to be

@@ -1,3 +1,5 @@
+use std::ops::Range;
+
 use faltung_core::{Border, DType, Filter, Kernel, Method, Mode, Nan, Result, Shape};
 use fastrand::Rng;
 
@@ -63,8 +65,28 @@ pub enum Data {
     Gaps,
     /// Magnitudes that fall by thirty decades from the first element to the last.
     Fading,
+    /// A noisy sky near 1 with a column, a row or a rectangle of 1e20, or several: a transform's errors gather
+    /// along them.
+    Bars,
     /// One value everywhere.
     Flat(f64),
+}
+
+/// The rows and columns of each of the [`Data::Bars`]. They leave most of a large image dark.
+fn bars(rng: &mut Rng, Shape { height, width, .. }: Shape) -> Vec<[Range<usize>; 2]> {
+    let count = rng.usize(1..=3);
+    let bar = |_| {
+        let kind = rng.usize(..3);
+        [(0, height), (1, width)].map(|(axis, side)| {
+            let start = rng.usize(..=side);
+            match kind {
+                2 => start..start + rng.usize(..=side / 2),
+                _ if kind == axis => 0..side,
+                _ => start..start + rng.usize(1..=2),
+            }
+        })
+    };
+    (0..count).map(bar).collect()
 }
 
 /// One call, with pairs in the order rows, columns.
@@ -135,13 +157,17 @@ impl Case {
         let mut rng = Rng::with_seed(self.seed);
         let mut array = Array::marked(dtype, self.shape, arrangement);
         let Shape { height, width, .. } = self.shape;
+        let bars = if self.data == Data::Bars { bars(&mut rng, self.shape) } else { Vec::new() };
+        let lit =
+            |y, x| bars.iter().any(|[rows, columns]| rows.contains(&y) && columns.contains(&x));
         let mut places = indices(self.shape).enumerate();
         array.fill(|| match (self.data, places.next().unwrap()) {
             (Data::Flat(value), _) => value,
             (Data::NonNegative, _) => high * (2.0 * rng.f64() - 1.0).max(0.0),
             (Data::Wild, _) if rng.usize(..rarity) == 0 => planted[rng.usize(..planted.len())],
             (Data::Stars, _) if rng.usize(..rarity) == 0 => 1e6_f64.powf(rng.f64().sqrt()),
-            (Data::Stars, _) => 1.0 + rng.f64(),
+            (Data::Bars, (_, [_, y, x, _])) if lit(y, x) => 1e20,
+            (Data::Stars | Data::Bars, _) => 1.0 + rng.f64(),
             (Data::Gaps, _) if rng.usize(..100) == 0 => f64::NAN,
             (Data::Gaps, (_, [_, y, x, _])) if 2 * y < height && 2 * x < width => -9999.0,
             (Data::Gaps, _) => rng.f64() * if dtype.is_integer() { 3.0 } else { 0.1 },

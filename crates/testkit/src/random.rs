@@ -122,8 +122,10 @@ impl Case {
             &[Family::Dense, Family::Dense, Family::Dense, Family::Separable, Family::Box],
         );
         let case = Self::random(rng, family, limits);
-        let data =
-            pick(rng, &[case.data, case.data, Data::Wild, Data::Stars, Data::Gaps, Data::Fading]);
+        let data = pick(
+            rng,
+            &[case.data, case.data, Data::Wild, Data::Stars, Data::Gaps, Data::Fading, Data::Bars],
+        );
         let usable = case.weights.table().iter().any(|&weight| weight != 0.0);
         if usable {
             Self { data, method: Method::Fft, ..case }

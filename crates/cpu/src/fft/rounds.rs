@@ -2,7 +2,7 @@
 
 use std::slice;
 
-use faltung_core::spectral::{Guard, HISS_ROUNDINGS, PEAK_ROUNDINGS};
+use faltung_core::spectral::{Guard, WORST_ROUNDINGS};
 
 use super::footprint::Masks;
 use super::lines::{Extent, Lines, Pattern, Restore, Sieve};
@@ -18,12 +18,6 @@ use crate::scratch::{Buffer, Scratch};
 
 /// The most real rows in a group.
 const GROUP_ROWS: usize = 16;
-
-/// The guard's noise assumes that errors spread evenly. Those of a bright line or edge stay in its rows and columns,
-/// where they reach 1.3 times that noise among the outputs that do not read it.
-const STRUCTURE_MARGIN: f64 = 2.0;
-/// The noise of a tile that is all at its peak, which no structure exceeds.
-const WORST_ROUNDINGS: f64 = PEAK_ROUNDINGS + HISS_ROUNDINGS;
 
 /// What the job for one group of rows has found. These are added up in order, so that no sum depends on the team.
 #[derive(Debug, Clone, Copy)]
@@ -190,8 +184,6 @@ impl<T: Real> Task<'_, T> {
         let mean = |extent: Extent| (extent.sum / (2 * down * across) as f64).min(extent.peak());
         let noise =
             guard.noise((channel.input.peak(), mean(channel.input)), (output.peak(), mean(output)));
-        let noise =
-            (STRUCTURE_MARGIN * noise).min(WORST_ROUNDINGS * guard.rounding * channel.input.peak());
         (noise / channel.scale, guard.limit(noise) / channel.scale)
     }
 

@@ -180,7 +180,7 @@ fn bits_do_not_depend_on_the_thread_count() {
 #[test]
 fn tiles_that_a_team_shares_keep_the_contract() {
     at_each_level(260, |cpu, rng| {
-        for data in [Data::Noise, Data::Wild, Data::Stars, Data::Fading] {
+        for data in [Data::Noise, Data::Wild, Data::Stars, Data::Fading, Data::Bars] {
             let size = (rng.usize(100..200), rng.usize(100..200));
             let case = forced(
                 DType::F32,

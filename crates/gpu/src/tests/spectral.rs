@@ -16,7 +16,15 @@ fn fused_transforms_keep_the_contract() {
 /// Kernels that reach far by dilation, and outputs thinned by a stride, which keep the oracle quick.
 pub(super) fn large_cases() -> Vec<Case> {
     let mut rng = Rng::with_seed(11);
-    let data = [Data::Noise, Data::Stars, Data::Wild, Data::Gaps, Data::Fading, Data::NonNegative];
+    let data = [
+        Data::Noise,
+        Data::Stars,
+        Data::Wild,
+        Data::Gaps,
+        Data::Fading,
+        Data::NonNegative,
+        Data::Bars,
+    ];
     let types = [
         (DType::F32, DType::F32),
         (DType::F32, DType::U16),

@@ -1,6 +1,8 @@
 //! The rules of [`faltung_core::spectral`] on the device: what a round is, and what follows it.
 
-use faltung_core::spectral::{HISS_ROUNDINGS, LEVEL_OVER_MEDIAN, MEDIAN_MARGIN, PEAK_ROUNDINGS};
+use faltung_core::spectral::{
+    HISS_ROUNDINGS, LEVEL_OVER_MEDIAN, MEDIAN_MARGIN, PEAK_ROUNDINGS, WORST_ROUNDINGS,
+};
 use faltung_ptx::{Builder, Float, Global, Ptr, Space, Type, Val, Var};
 
 use super::{Job, Kernel};
@@ -185,8 +187,7 @@ impl<'k> Kernel<'k> {
         };
         let leaked = error(Finding::InputPeak, Finding::InputMean) * self.real(|a| &a.leak);
         let underflow = round.gain(-1) * T::nearest(tiniest);
-        let worst =
-            found(Finding::InputPeak) * T::nearest((PEAK_ROUNDINGS + HISS_ROUNDINGS) * rounding);
+        let worst = found(Finding::InputPeak) * T::nearest(WORST_ROUNDINGS * rounding);
         let noise =
             error(Finding::OutputPeak, Finding::OutputMean).max(leaked).min(worst) + underflow;
         let limit = noise * self.real(|a| &a.limit_per_noise);
@@ -205,7 +206,7 @@ impl<'k> Kernel<'k> {
         let kind = enough
             .get()
             .select(round.on_values().select(after_values, after_masks), Kind::Smaller as i32);
-        let slack = limit.mul_add(T::nearest((PEAK_ROUNDINGS + HISS_ROUNDINGS) * rounding), noise);
+        let slack = limit.mul_add(T::nearest(WORST_ROUNDINGS * rounding), noise);
         Round { kind, limit, slack: slack * self.real(|a| &a.magnitude), missing }
     }
 
