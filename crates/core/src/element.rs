@@ -104,6 +104,14 @@ pub trait Element:
     fn from_f64(value: f64) -> Self;
 }
 
+/// Exact up to 2^51, far past where any integer type saturates. The standard method is a call into the C
+/// library on baseline x86.
+#[inline]
+fn round_ties_even(value: f64) -> f64 {
+    const ROUNDER: f64 = 1.5 * (1_u64 << 52) as f64;
+    value + ROUNDER - ROUNDER
+}
+
 macro_rules! elements {
     ($($variant:ident $type:ident $round:expr;)+) => {$(
         impl sealed::Sealed for $type {}
@@ -126,11 +134,26 @@ macro_rules! elements {
 }
 
 elements! {
-    U8 u8 f64::round_ties_even;
-    I8 i8 f64::round_ties_even;
-    U16 u16 f64::round_ties_even;
-    I16 i16 f64::round_ties_even;
-    I32 i32 f64::round_ties_even;
+    U8 u8 round_ties_even;
+    I8 i8 round_ties_even;
+    U16 u16 round_ties_even;
+    I16 i16 round_ties_even;
+    I32 i32 round_ties_even;
     F32 f32 std::convert::identity;
     F64 f64 std::convert::identity;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn integers_round_to_even_and_saturate() {
+        let halves = (-600..600).map(|half| f64::from(half) / 2.0);
+        let far = [2147483646.5, 2147483647.5, 3e15, 5e15, 1e300, f64::INFINITY, f64::NAN];
+        for value in halves.chain(far).flat_map(|value| [value.next_down(), value, -value]) {
+            assert_eq!(i32::from_f64(value), value.round_ties_even() as i32, "{value}");
+            assert_eq!(u8::from_f64(value), value.round_ties_even() as u8, "{value}");
+        }
+    }
 }

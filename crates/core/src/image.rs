@@ -28,7 +28,9 @@ impl Image {
         let (dtype, shape) = (like.dtype(), like.shape());
         let no_memory = |()| Error::OutOfMemory(format!("a {shape} image of {dtype} does not fit"));
         let elements: Box<dyn Any + Send + Sync> = with_element!(dtype, T => {
-            Box::new(bytemuck::try_zeroed_vec::<T>(shape.len()).map_err(no_memory)?)
+            let mut elements = bytemuck::try_zeroed_vec::<T>(shape.len()).map_err(no_memory)?;
+            prefer_huge_pages(bytemuck::cast_slice_mut(&mut elements));
+            Box::new(elements)
         });
         Ok(Self { layout: like.contiguous_like(dtype, shape)?, elements })
     }
@@ -76,6 +78,23 @@ impl Image {
             self.as_mut_slice::<T>().and_then(|elements| ViewMut::strided(elements, 0, shape, strides))
         })
         .expect("an image matches its layout")
+    }
+}
+
+/// Asks Linux to back fresh memory with huge pages. Faulting small ones in takes longer than most filters.
+#[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
+pub fn prefer_huge_pages(memory: &mut [u8]) {
+    #[cfg(target_os = "linux")]
+    {
+        const HUGE_PAGE: usize = 2 << 20;
+        let skipped = (memory.as_ptr().addr().wrapping_neg() % HUGE_PAGE).min(memory.len());
+        let len = (memory.len() - skipped) / HUGE_PAGE * HUGE_PAGE;
+        if len > 0 {
+            // SAFETY: these are whole pages of `memory`, and the advice changes no contents. A refusal is harmless.
+            unsafe {
+                libc::madvise(memory[skipped..].as_mut_ptr().cast(), len, libc::MADV_HUGEPAGE)
+            };
+        }
     }
 }
 

@@ -26,7 +26,7 @@ pub use element::{DType, Element};
 pub use error::{Error, Result};
 pub use filter::{Filter, Pair};
 pub use geometry::{Axis, Mode};
-pub use image::Image;
+pub use image::{Image, prefer_huge_pages};
 pub use kernel::Kernel;
 pub use layout::{Layout, Shape, Strides};
 pub use missing::{Interpolation, Nan};

@@ -116,7 +116,7 @@ impl Problem {
         self.output
     }
 
-    /// Whether missing pixels are to be left out, which no single recipe does; see
+    /// Whether missing pixels are to be left out, which takes a second sum under the same recipe; see
     /// [`interpolation`](Self::interpolation).
     pub const fn interpolates(&self) -> bool {
         self.interpolates

@@ -183,14 +183,19 @@ pub(crate) unsafe fn scatter(dtype: DType, from: *const u8, to: *mut u8, offsets
     });
 }
 
-/// Sets `len` elements to `value`, rounded to their type.
+/// Sets `len` elements to the two `values` in turn, rounded to their type.
 ///
 /// # Safety
 /// They are writable and aligned.
-pub(crate) unsafe fn fill(dtype: DType, to: *mut u8, len: usize, value: f64) {
+pub(crate) unsafe fn fill(dtype: DType, to: *mut u8, len: usize, values: [f64; 2]) {
     with_element!(dtype, T => {
-        let value = T::round_f64(value);
+        let values = values.map(T::round_f64);
         // SAFETY: the caller's promise.
-        (0..len).for_each(|i| unsafe { to.cast::<T>().add(i).write(value) });
+        unsafe {
+            (0..len / 2).for_each(|i| to.cast::<[T; 2]>().add(i).write(values));
+            if len % 2 == 1 {
+                to.cast::<T>().add(len - 1).write(values[0]);
+            }
+        }
     });
 }

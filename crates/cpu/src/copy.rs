@@ -17,7 +17,12 @@ impl Copier {
         let Grid { x, input, output, channels, .. } = setup.grid;
         let elements =
             if input.packed && output.packed && x.stride == 1 { 1 << 15 } else { 1 << 9 };
-        let wishes = Wishes { columns: elements / channels, extra_rows: 1.0, extra_columns: 256.0 };
+        let wishes = Wishes {
+            columns: elements / channels,
+            block_rows: 1,
+            extra_rows: 1.0,
+            extra_columns: 256.0,
+        };
         let tiling = setup.tiling(wishes);
         let copier = Self {
             reader: Reader::new(setup, Spans::plain(tiling.strip), x.stride, output.dtype, 1.0),

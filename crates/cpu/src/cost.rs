@@ -1,15 +1,19 @@
 //! Estimates of running time, for the planner and for deciding how many threads to wake.
 
 use faltung_core::planner::Costs;
-use faltung_core::{Algorithm, Arithmetic, Problem, Recipe};
+use faltung_core::{Algorithm, Arithmetic, DType, Problem, Recipe};
 
-use crate::{Cpu, fft};
+use crate::grid::{Grid, Side};
+use crate::plan::oriented;
+use crate::vector::VECTORS;
+use crate::{Cpu, boxed, fft, sweep};
 
-const CYCLE: f64 = 1.0 / 3.0e9;
+/// The nanoseconds to convert a vector of sums on its way in or out.
+const CONVERSION: f64 = 0.5;
 /// The work that repays one more thread.
 const SECONDS_PER_THREAD: f64 = 20e-6;
-/// Bytes read and written by one core in a cycle.
-const CORE_BANDWIDTH: f64 = 12.0;
+/// Bytes read and written by one core in a second.
+const CORE_BANDWIDTH: f64 = 80e9;
 /// The cores that it takes to saturate the memory.
 const MEMORY_CORES: f64 = 6.0;
 
@@ -44,36 +48,56 @@ pub(crate) fn streams(problem: &Problem, recipe: &Recipe, threads: usize) -> boo
     }
 }
 
+/// The nanoseconds that passes spend on the elements of one vector of `f32`.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Pace {
+    /// In each row of the input,
+    pub read: f64,
+    /// and in each row of the output.
+    pub written: f64,
+}
+
+impl Pace {
+    /// The pace of passes that would have this one on `f32` alone, with the recipe's sums and the grid's arrays.
+    pub fn in_floats(self, grid: &Grid, recipe: &Recipe) -> Self {
+        let sums = if recipe.arithmetic == Arithmetic::F64 { DType::F64 } else { DType::F32 };
+        let vectors = sums.size() as f64 / 4.0;
+        let edge =
+            |side: Side| if side.dtype == sums && grid.parts == 1 { 0.0 } else { CONVERSION };
+        Self {
+            read: vectors * (self.read + edge(grid.input)),
+            written: vectors * (self.written + edge(grid.output)),
+        }
+    }
+}
+
 /// The seconds that one core spends computing, and moving the arrays, which is the same for every recipe.
 fn one_core(cpu: &Cpu, problem: &Problem, recipe: &Recipe) -> (f64, f64) {
-    let (y, x, shape) = (problem.y(), problem.x(), problem.output().shape());
-    let used = |taps: &[f64]| taps.iter().filter(|&&tap| tap != 0.0).count() as f64;
-    let (rows, advance) = (y.output as f64, y.stride.min(y.taps) as f64);
-    let rows_read = rows * advance + (y.taps - 1) as f64;
-    // Cycles for a column of vectors.
-    let cycles = match &recipe.algorithm {
-        Algorithm::Copy => 0.0,
-        // A transform has a model of its own, below.
-        Algorithm::Fft { .. } => 0.0,
-        Algorithm::LowRank { .. } | Algorithm::SeparableFft { .. } => f64::INFINITY,
-        Algorithm::Direct { taps } => 2.0 * rows_read + rows * (1.0 + 0.56 * used(taps)),
-        Algorithm::Separable { column, row } => {
-            rows_read * (3.0 + 0.75 * used(row)) + rows * (1.0 + 0.56 * used(column))
-        }
-        Algorithm::Box => {
-            let across = (x.taps as f64).min(3.0 * (x.taps as f64).ln() + 2.0);
-            let width = x.stride as f64 + x.reach() as f64 / x.output.max(1) as f64;
-            width * (4.0 * rows_read + rows * (3.0 + 0.75 * across))
-        }
-    };
-    let lanes = cpu.level().bytes() / if recipe.arithmetic == Arithmetic::F64 { 8 } else { 4 };
-    let columns = (shape.width as f64 * shape.channels as f64 / lanes as f64).ceil();
-    let bytes = shape.len() as f64
-        * (problem.input().dtype().size() + problem.output().dtype().size()) as f64;
-    let memory = bytes / CORE_BANDWIDTH * CYCLE;
+    let (input, output) = (problem.input(), problem.output());
+    let bytes = output.shape().len() as f64 * (input.dtype().size() + output.dtype().size()) as f64;
+    let memory = bytes / CORE_BANDWIDTH;
     let compute = match recipe.algorithm {
+        Algorithm::SeparableFft { .. } => f64::INFINITY,
+        _ if output.shape().is_empty() => 0.0,
+        Algorithm::Copy => 0.0,
         Algorithm::Fft { .. } => (fft::seconds(problem, recipe, cpu.level()) - memory).max(0.0),
-        _ => cycles * columns * shape.planes as f64 * CYCLE,
+        _ => in_strips(cpu, problem, recipe),
     };
     (compute, memory)
+}
+
+/// The seconds of computing for the methods that sweep down strips.
+fn in_strips(cpu: &Cpu, problem: &Problem, recipe: &Recipe) -> f64 {
+    let grid = &Grid::new(problem).with_long_rows();
+    let recipe = &*oriented(recipe, grid);
+    let Pace { read, written } = match recipe.algorithm {
+        Algorithm::Box => boxed::pace(grid, problem, recipe),
+        _ => sweep::pace(grid, recipe),
+    };
+    let (rows, phases) = (grid.y.output as f64, grid.phases.count.min(grid.y.output) as f64);
+    let rows_read = (rows - phases) * grid.advance() as f64 + phases * grid.y.taps as f64;
+    let block = VECTORS * cpu.level().bytes() / 4;
+    let vectors =
+        VECTORS as f64 * (grid.x.output as f64 * grid.channels as f64 / block as f64).ceil();
+    1e-9 * (read * rows_read + written * rows) * vectors * grid.planes.div_ceil(grid.group) as f64
 }

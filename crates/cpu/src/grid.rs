@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use faltung_core::{Axis, DType, Fold, Layout, Problem, Shape};
 
+use crate::missing;
+
 /// One of the two arrays, with its strides in bytes.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Side {
@@ -94,8 +96,11 @@ pub(crate) struct Grid {
     /// The planes that are filtered together, as if each had more channels.
     pub group: usize,
     pub planes: usize,
-    /// The elements in a pixel: the channels of all of a group's planes.
+    /// The elements in a pixel of a line: the parts of the channels of all of a group's planes.
     pub channels: usize,
+    /// The elements of a line for each of an array: a [pair](crate::missing) where missing pixels are
+    /// interpolated, and otherwise one.
+    pub parts: usize,
     pub input: Side,
     pub output: Side,
     pub cval: f64,
@@ -106,13 +111,17 @@ pub(crate) struct Grid {
 impl Grid {
     pub fn new(problem: &Problem) -> Self {
         let (y, Shape { planes, channels, .. }) = (problem.y(), problem.output().shape());
+        // With one tap of 1 there is nothing to interpolate from, and the recipe is a copy.
+        let is_copy = y.taps == 1 && problem.x().taps == 1 && problem.kernel().sum() == 1.0;
+        let parts = if problem.interpolates() && !is_copy { 2 } else { 1 };
         Self {
             y,
             x: problem.x(),
             transposed: false,
             group: 1,
             planes,
-            channels,
+            channels: channels.saturating_mul(parts),
+            parts,
             input: Side::new(problem.input()),
             output: Side::new(problem.output()),
             cval: problem.cval(),
@@ -123,7 +132,7 @@ impl Grid {
 
     /// The same work, rearranged where its rows are short.
     pub fn with_long_rows(self) -> Self {
-        let Self { mut y, mut x, mut planes, channels, cval, .. } = self;
+        let Self { mut y, mut x, mut planes, channels, .. } = self;
         let mut sides = [self.input, self.output];
 
         // Where nothing looks at its neighbours, rows that follow each other in memory are one row, and so
@@ -157,7 +166,17 @@ impl Grid {
         }
         let ([input, output], channels) = (sides, channels * group);
         let (phases, fold) = (Phases::of(&y), y.fold());
-        Self { y, x, transposed, group, planes, channels, input, output, cval, phases, fold }
+        Self { y, x, transposed, group, planes, channels, input, output, phases, fold, ..self }
+    }
+
+    /// The elements of an array in a pixel.
+    pub const fn elements(&self) -> usize {
+        self.channels / self.parts
+    }
+
+    /// What the even and the odd elements of a line hold where they read `cval`.
+    pub fn constant(&self) -> [f64; 2] {
+        if self.parts == 2 { missing::pair(self.cval) } else { [self.cval; 2] }
     }
 
     /// Fills `table` with the offsets of the elements of pixels that lie in these `columns`. A group that
@@ -173,14 +192,14 @@ impl Grid {
         columns: impl Iterator<Item = usize>,
         table: *mut isize,
     ) {
-        let (mut entry, own) = (table, self.channels / self.group);
+        let (mut entry, own) = (table, self.elements() / self.group);
         // SAFETY: the caller's promise.
         let mut push = |offset| unsafe {
             *entry = offset;
             entry = entry.add(1);
         };
         for start in columns.map(|column| column as isize * side.column) {
-            if self.channels == 1 {
+            if own == 1 && self.group == 1 {
                 push(start);
                 continue;
             }

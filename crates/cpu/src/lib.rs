@@ -19,6 +19,7 @@ mod cost;
 mod fft;
 mod grid;
 mod level;
+mod missing;
 mod plan;
 mod pool;
 mod rows;

@@ -9,6 +9,7 @@ use faltung_core::{Algorithm, Arithmetic, Problem, Recipe, Result, View, ViewMut
 
 use crate::copy::Copier;
 use crate::grid::{Arrays, Grid, Strip, Tile};
+use crate::missing::Division;
 use crate::scratch::{Scratch, Space};
 use crate::tiling::{Tiling, Wishes};
 use crate::{Cpu, SimdLevel, boxed, cost, fft, pool, sweep, vector};
@@ -40,6 +41,8 @@ pub(crate) struct Setup {
     /// Whether to write the output past the cache.
     pub streams: bool,
     pub threads: usize,
+    /// The rule for the writer, where missing pixels are interpolated.
+    pub division: Option<Division>,
 }
 
 impl Setup {
@@ -66,7 +69,13 @@ pub struct Plan {
 impl Plan {
     pub(crate) fn new(cpu: &Cpu, problem: Problem, recipe: Recipe) -> Result<Self> {
         let threads = cost::threads(cpu, &problem, &recipe);
+        let division = problem
+            .interpolates()
+            .then(|| problem.interpolation())
+            .transpose()?
+            .map(Division::from);
         let setup = |grid| Setup {
+            division,
             grid,
             level: cpu.level(),
             space: Space::default(),
@@ -146,7 +155,7 @@ impl Plan {
 }
 
 /// The recipe with its taps along the grid's axes, in the form that runs.
-fn oriented<'a>(recipe: &'a Recipe, grid: &Grid) -> Cow<'a, Recipe> {
+pub(crate) fn oriented<'a>(recipe: &'a Recipe, grid: &Grid) -> Cow<'a, Recipe> {
     let Grid { y, x, .. } = grid;
     let algorithm = match &recipe.algorithm {
         Algorithm::Direct { taps } if grid.transposed => {

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::sync::Mutex;
 
-use faltung_core::{Error, Result};
+use faltung_core::{Error, Result, prefer_huge_pages};
 
 /// The size of a cache line, to which every buffer is aligned.
 pub(crate) const LINE: usize = 64;
@@ -90,9 +90,11 @@ impl Space {
 
 /// Zeroed memory, or an error that says how much was wanted.
 pub(crate) fn allocate(bytes: usize) -> Result<Vec<u8>> {
-    bytemuck::try_zeroed_vec(bytes).map_err(|()| {
+    let mut memory = bytemuck::try_zeroed_vec(bytes).map_err(|()| {
         Error::OutOfMemory(format!("the filter needs {} MiB to work in", bytes >> 20))
-    })
+    })?;
+    prefer_huge_pages(&mut memory);
+    Ok(memory)
 }
 
 /// The memory of one thread. It is initialised, but holds whatever the last run left.

@@ -7,6 +7,8 @@ use crate::grid::{Grid, Strip, Tile};
 pub(crate) struct Wishes {
     /// The most columns in a strip; it may always have as many as hold [`GRAIN`] elements, or four times that.
     pub columns: usize,
+    /// The rows that are computed together. Bands are whole blocks, so that none is wasted.
+    pub block_rows: usize,
     /// What starting a tile costs, in rows of output.
     pub extra_rows: f64,
     /// What each row of a tile costs beyond its own columns, in columns.
@@ -37,7 +39,7 @@ impl Tiling {
         let grain = if grid.channels <= 4 { GRAIN } else { GRAIN.div_ceil(grid.channels) };
         let cut = |strips: usize, bands: usize| {
             let strip = columns.div_ceil(strips).next_multiple_of(grain).min(columns);
-            let band = rows.div_ceil(bands);
+            let band = rows.div_ceil(bands).next_multiple_of(wishes.block_rows).min(rows);
             let (strips, bands) = (columns.div_ceil(strip), rows.div_ceil(band));
             Self {
                 strip,

@@ -32,7 +32,6 @@ const COMPETITIVE_LOW_RANK_TAPS: usize = 49;
 
 /// The cheapest recipe that keeps the accuracy contract, among those of the method that was asked for.
 pub fn plan(problem: &Problem, costs: &impl Costs) -> Result<Recipe> {
-    require!(!problem.interpolates(), "interpolation is planned as two problems");
     let mut priced: Vec<(f64, Recipe)> = (candidates(problem, costs)?.into_iter())
         .map(|candidate| (costs.seconds(problem, &candidate), candidate))
         .filter(|(seconds, _)| seconds.is_finite())

@@ -138,6 +138,14 @@ impl Across {
     }
 }
 
+/// What a vector of window sums takes.
+pub(super) fn nanoseconds(taps: usize, subtracts: bool) -> f64 {
+    if subtracts && taps >= PREFIX_TAPS {
+        return 1.7;
+    }
+    tree(taps).iter().map(|growth| 0.2 * (growth.copies + growth.singles) as f64).sum()
+}
+
 /// The steps from single elements to a window of `taps`, chosen to need few loads.
 fn tree(mut taps: usize) -> Vec<Growth> {
     let mut growths = Vec::new();

@@ -174,12 +174,24 @@ unsafe fn slide<T: Copy + Into<i32>, U: Wrapping>(
     });
 }
 
+/// A window of floats this short is simply added up.
+const SHORT: usize = 8;
+
+/// What a vector of sums of `dtype` takes.
+pub(super) fn nanoseconds(taps: usize, dtype: DType) -> f64 {
+    match taps {
+        _ if dtype.is_integer() => 0.7,
+        ..=SHORT => 1.5,
+        _ => 3.0,
+    }
+}
+
 /// Floating-point sums, with no subtraction. The rows are grouped in blocks, and a window is the end of one
 /// block, some whole blocks and the start of another. Blocks start at fixed rows, whatever the tile.
 pub(super) struct Blocks {
     adder: Adder,
     reader: Reader,
-    /// The rows in a block; 1 for a window so short that its rows are simply added.
+    /// The rows in a block; 1 for a [`SHORT`] window.
     height: usize,
     /// A window's rows. Once a block is complete, each of its rows holds the sum from there to its end.
     ring: Buffer,
@@ -191,7 +203,7 @@ pub(super) struct Blocks {
 impl Blocks {
     pub fn new(setup: &mut Setup, pixels: usize, dtype: DType, scale: f64) -> Self {
         let (taps, len) = (setup.grid.y.taps, pixels.saturating_mul(setup.grid.channels));
-        let height = if taps <= 8 { 1 } else { taps.isqrt().max(16).min(taps - 1) };
+        let height = if taps <= SHORT { 1 } else { taps.isqrt().max(16).min(taps - 1) };
         Self {
             adder: Adder { level: setup.level, dtype },
             reader: Reader::new(setup, Spans::plain(pixels), 1, dtype, scale),

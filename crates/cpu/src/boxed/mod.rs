@@ -12,6 +12,7 @@ use faltung_core::{Arithmetic, Axis, Border, DType, Problem, Recipe};
 use self::across::Across;
 use self::down::{Blocks, Down, Running};
 use crate::convert::{Conversion, fill};
+use crate::cost::Pace;
 use crate::grid::{Arrays, Grid, Strip, Tile};
 use crate::plan::{Built, Setup, Worker};
 use crate::rows::Writer;
@@ -49,7 +50,7 @@ impl Reach {
 struct BoxSum<D> {
     dtype: DType,
     /// The sum of a column of the constant border.
-    constant_sum: f64,
+    constant_sum: [f64; 2],
     down: D,
     /// Where the columns are summed in a narrower type: their sums, and the way into the line.
     widened: Option<(Buffer, Conversion)>,
@@ -77,12 +78,22 @@ fn sum_types(grid: &Grid, problem: &Problem, recipe: &Recipe) -> (DType, DType) 
     }
 }
 
+pub(crate) fn pace(grid: &Grid, problem: &Problem, recipe: &Recipe) -> Pace {
+    let (down, across) = sum_types(grid, problem, recipe);
+    let [down_vectors, vectors] = [down, across].map(|dtype| dtype.size() as f64 / 4.0);
+    let read = down_vectors * down::nanoseconds(grid.y.taps, down);
+    let written = vectors * across::nanoseconds(grid.x.taps, down == DType::I32) + 0.5;
+    let width = grid.x.stride as f64 + grid.x.reach() as f64 / grid.x.output as f64;
+    Pace { read: read * grid.x.stride as f64, written: written * width }
+}
+
 pub(crate) fn build(setup: &mut Setup, problem: &Problem, recipe: &Recipe) -> Built {
     let Grid { y, x, channels, .. } = setup.grid;
     let types @ (down, across) = sum_types(&setup.grid, problem, recipe);
     let positions = (LINE_BYTES / across.size() / channels).max(6 * x.reach());
     let tiling = setup.tiling(Wishes {
         columns: positions / x.stride,
+        block_rows: 1,
         extra_rows: y.taps as f64 * if down.is_integer() { 0.2 } else { 0.5 },
         extra_columns: (x.reach() / x.stride) as f64,
     });
@@ -109,14 +120,14 @@ impl<D: Down> BoxSum<D> {
         (columns, dtype): (DType, DType),
         scales: (f64, f64),
     ) -> Self {
-        let Grid { y, x, channels, cval, .. } = setup.grid;
+        let Grid { y, x, channels, .. } = setup.grid;
         let read = ((strip - 1) * x.stride + x.reach() + 1).saturating_mul(channels);
         let kept = if x.stride > 1 { strip * channels } else { 0 };
         // So many sums of 31 bits still add up exactly in `f64`.
         let subtracts = dtype == DType::I32 || columns == DType::I32 && read < 1 << 22;
         Self {
             dtype,
-            constant_sum: cval * scales.0 * y.taps as f64,
+            constant_sum: setup.grid.constant().map(|part| part * scales.0 * y.taps as f64),
             down,
             widened: (columns != dtype).then(|| {
                 (

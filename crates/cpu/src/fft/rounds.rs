@@ -200,7 +200,11 @@ impl<T: Real> Task<'_, T> {
         // The border's constant is no part of the image.
         let seen =
             if peak == T::from_f64(self.place.grid.cval.abs()).to_f64() { 0.0 } else { peak };
-        limit <= low.max(-high).max(0.0) / channel.scale
+        // Where missing pixels are interpolated, every other channel holds only 0 and 1.
+        let (index, is_presence) =
+            (index / self.place.grid.parts, !index.is_multiple_of(self.place.grid.parts));
+        is_presence
+            || limit <= low.max(-high).max(0.0) / channel.scale
             || ordinary.reaches([self.place.tile.plane, self.place.channel + index], limit, seen)
     }
 

@@ -138,8 +138,9 @@ impl Choice {
             Some(grid.channels).filter(|channels| (2..=MAX_CHANNELS).contains(channels));
         let (allowance, mut best) = (allowance(grid, size) as f64, None::<(f64, Self)>);
         for y in down {
-            for (x, channels) in
-                across.iter().flat_map(|x| interleaved.into_iter().chain([1]).map(move |c| (x, c)))
+            for (x, channels) in across
+                .iter()
+                .flat_map(|x| interleaved.into_iter().chain([grid.parts]).map(move |c| (x, c)))
             {
                 let shape =
                     Shape { rows: y.size, columns: x.size, channels, period: (y.period, x.period) };
@@ -183,7 +184,7 @@ fn allowance(grid: &Grid, size: usize) -> usize {
         axis.input
             .max(axis.position(axis.output - 1, axis.taps - 1).abs_diff(-axis.before) as usize + 1)
     };
-    let factors = [padded(&grid.y), padded(&grid.x), grid.planes, grid.channels, size];
+    let factors = [padded(&grid.y), padded(&grid.x), grid.planes, grid.elements(), size];
     factors.into_iter().fold(3, usize::saturating_mul).saturating_add(15 << 20)
 }
 

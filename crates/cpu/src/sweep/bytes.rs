@@ -1,13 +1,16 @@
 //! The direct method from bytes to bytes, in fixed point.
 
+use std::iter::repeat_n;
+
 use faltung_core::{Algorithm, DType, Recipe};
 use fearless_simd::prelude::*;
 
 use super::dot::{Lane, Target, has_many_registers};
 use super::fixed::{self, Bounds, Rounding};
-use super::stencil::{Stencil, Table};
+use super::stencil::{Stencil, Table, products, used};
 use super::{Passes, Rhythm, Source, Sweep, Window};
 use crate::SimdLevel;
+use crate::cost::Pace;
 use crate::grid::Grid;
 use crate::level::vectorized;
 use crate::plan::{Built, Setup};
@@ -159,38 +162,63 @@ struct Fixed<L: ByteLane> {
     start: (i32, [Rounding; 2]),
 }
 
-/// `None` unless the recipe is direct and fixed point is certain to be close enough.
+/// A direct recipe in fixed point.
+struct Weights {
+    /// Whether they are for [`Narrow`], and not for [`Pairs`].
+    narrow: bool,
+    taps: Vec<u16>,
+    rounding: Rounding,
+}
+
+impl Weights {
+    /// `None` unless the recipe is direct and fixed point is certain to be close enough.
+    fn of(grid: &Grid, recipe: &Recipe) -> Option<Self> {
+        let Algorithm::Direct { taps } = &recipe.algorithm else { return None };
+        let tolerance = fixed::tolerance(grid, recipe)?;
+        let taps: Vec<f64> = taps.iter().map(|tap| tap * recipe.scale).collect();
+        let mut bounds = Bounds::INPUT;
+        if used(&taps) <= MAX_NARROW_TAPS
+            && let Some(taps) = bounds.narrow_sum(&taps, 0)
+            && let Some(rounding) = bounds.rounding(8, tolerance)
+        {
+            return Some(Self { narrow: true, taps, rounding });
+        }
+        if grid.advance() > 1 && grid.advance() % 2 == 1 {
+            // Every other row would need weights of its own.
+            return None;
+        }
+        // Sums stay within 2^31, with room for the bias and for rounding the weights.
+        let gain: f64 = taps.iter().map(|tap| tap.abs()).sum();
+        let most = (0..=23).rev().find(|&bits| {
+            (255.0 * gain + 0.6) * f64::from(1 << bits) + 128.0 * taps.len() as f64
+                <= f64::from(i32::MAX)
+        })?;
+        let (shift, mut bounds) = (fixed::fraction_bits(&taps, most)?, Bounds::INPUT);
+        let taps = bytemuck::cast_vec(bounds.wide_sum(&taps, 0, shift));
+        Some(Self { narrow: false, taps, rounding: bounds.rounding(shift, tolerance)? })
+    }
+}
+
 pub(super) fn build(setup: &mut Setup, recipe: &Recipe) -> Option<Built> {
-    let Algorithm::Direct { taps } = &recipe.algorithm else { return None };
-    let tolerance = fixed::tolerance(&setup.grid, recipe)?;
-    let taps: Vec<f64> = taps.iter().map(|tap| tap * recipe.scale).collect();
-    let mut bounds = Bounds::INPUT;
-    if taps.len() <= MAX_NARROW_TAPS
-        && let Some(weights) = bounds.narrow_sum(&taps, 0)
-        && let Some(rounding) = bounds.rounding(8, tolerance)
-    {
-        return Some(with_weights::<Narrow>(
-            setup,
-            &weights,
-            Narrow::twice(rounding.bias as u16),
-            rounding,
-        ));
+    let Weights { narrow, taps, rounding } = Weights::of(&setup.grid, recipe)?;
+    Some(if narrow {
+        with_weights::<Narrow>(setup, &taps, Narrow::twice(rounding.bias as u16), rounding)
+    } else {
+        with_weights::<Pairs>(setup, &taps, rounding.bias, rounding)
+    })
+}
+
+pub(super) fn pace(grid: &Grid, recipe: &Recipe) -> Option<Pace> {
+    let Weights { narrow, taps, .. } = Weights::of(grid, recipe)?;
+    let (columns, shares) = (grid.x.taps, grid.advance() == 1);
+    if narrow {
+        return Some(Pace { read: 0.2, written: 0.2 + 0.5 * products(&taps, columns, shares) });
     }
-    let advance = setup.grid.advance();
-    if advance > 1 && advance % 2 == 1 {
-        // Every other row would need weights of its own.
-        return None;
-    }
-    // Sums stay within 2^31, with room for the bias and for rounding the weights.
-    let gain: f64 = taps.iter().map(|tap| tap.abs()).sum();
-    let most = (0..=23).rev().find(|&bits| {
-        (255.0 * gain + 0.6) * f64::from(1 << bits) + 128.0 * taps.len() as f64
-            <= f64::from(i32::MAX)
-    })?;
-    let (shift, mut bounds) = (fixed::fraction_bits(&taps, most)?, Bounds::INPUT);
-    let weights = bounds.wide_sum(&taps, 0, shift);
-    let rounding = bounds.rounding(shift, tolerance)?;
-    Some(with_weights::<Pairs>(setup, bytemuck::cast_slice(&weights), rounding.bias, rounding))
+    // One product serves two taps, of which one lies above the other.
+    let (upper, lower) =
+        (taps.iter().chain(repeat_n(&0, columns)), repeat_n(&0, columns).chain(&taps));
+    let pairs: Vec<u16> = upper.zip(lower).map(|(upper, lower)| upper | lower).collect();
+    Some(Pace { read: 0.3, written: 0.4 + 0.5 * products(&pairs, columns, shares) })
 }
 
 fn with_weights<L: ByteLane>(

@@ -93,6 +93,11 @@ impl Bounds {
         fixed.collect()
     }
 
+    /// Leaves out taps whose weights add up to `weight`.
+    pub fn omit(&mut self, weight: f64) {
+        self.widen(-weight * 255.5);
+    }
+
     /// Cuts the values to `bits` of fraction.
     pub fn truncate(&mut self, bits: u32) {
         self.widen(-1.0 / f64::from(1 << bits));

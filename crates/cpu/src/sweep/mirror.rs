@@ -15,6 +15,7 @@ use super::float::Float;
 use super::fold::{Fold, HEADROOM, Taps, Walk, Wide};
 use super::{Passes, Rhythm, Source, Sweep, Window};
 use crate::SimdLevel;
+use crate::cost::Pace;
 use crate::grid::Grid;
 use crate::level::vectorized;
 use crate::plan::{Built, Setup};
@@ -33,44 +34,78 @@ const RING_PITCH: usize = 2 * PLANE + 9 * LINE;
 
 /// What a piece of the window may take of the first-level cache, for each plane.
 const PIECE_BYTES: usize = 10 << 10;
+/// The share of each pass that 8-bit filters try to do without; it costs 0.014 of a level.
+const TRIMMED_WEIGHT: f64 = 1.1e-4;
 /// With fewer taps in both passes together, splitting floats costs more than folding saves.
 const MIN_FLOAT_TAPS: usize = 13;
 
-/// Whether the geometry and the taps allow these passes.
-pub(crate) fn applies(column: &[f64], row: &[f64], strides: [usize; 2], step: usize) -> bool {
-    let symmetric =
-        |taps: &[f64]| taps.iter().zip(taps.iter().rev()).all(|(a, b)| a == b && *a != 0.0);
-    let unit = 1 << step.trailing_zeros();
-    strides == [1, 1]
-        && unit <= 8
-        && step / unit <= MAX_UNITS
-        && symmetric(column)
-        && symmetric(row)
+/// The elements in a unit.
+fn unit(grid: &Grid) -> usize {
+    1 << grid.x.dilation.saturating_mul(grid.channels).trailing_zeros()
 }
 
-/// `None` unless the recipe is separable and these passes serve it.
-pub(super) fn build(setup: &mut Setup, recipe: &Recipe) -> Option<Built> {
+/// The column and the row, if the geometry and the taps allow these passes.
+fn symmetric_taps<'a>(grid: &Grid, recipe: &'a Recipe) -> Option<(&'a [f64], &'a [f64])> {
     let Algorithm::Separable { column, row } = &recipe.algorithm else { return None };
-    let Grid { y, x, channels, .. } = setup.grid;
-    if !applies(column, row, [y.stride, x.stride], x.dilation.saturating_mul(channels)) {
-        return None;
-    }
-    if let Some(tolerance) = fixed::tolerance(&setup.grid, recipe) {
-        let gain: f64 = row.iter().sum();
-        let passes = [Half::of(row, 1.0 / gain), Half::of(column, gain * recipe.scale)];
-        if let Some(taps) = narrow(&passes, tolerance) {
-            return with_taps(setup, taps, (DType::U8, 1.0));
-        } else if let Some(taps) = wide(&passes, tolerance) {
-            return with_taps(setup, taps, (DType::U8, 1.0));
+    let symmetric =
+        |taps: &[f64]| taps.iter().zip(taps.iter().rev()).all(|(a, b)| a == b && *a != 0.0);
+    let (step, unit) = (grid.x.dilation.saturating_mul(grid.channels), unit(grid));
+    let fits = grid.y.stride == 1 && grid.x.stride == 1 && unit <= 8 && step / unit <= MAX_UNITS;
+    (fits && symmetric(column) && symmetric(row)).then_some((column, row))
+}
+
+/// Both passes, in the fastest arithmetic that keeps the contract.
+enum Folded {
+    Narrow([Taps<Narrow>; 2]),
+    Wide([Taps<Wide>; 2]),
+    F32([Taps<f32>; 2]),
+    F64([Taps<f64>; 2]),
+}
+
+impl Folded {
+    /// `None` unless the recipe is separable and these passes serve it.
+    fn of(grid: &Grid, recipe: &Recipe) -> Option<Self> {
+        let (column, row) = symmetric_taps(grid, recipe)?;
+        if let Some(tolerance) = fixed::tolerance(grid, recipe) {
+            let gain: f64 = row.iter().sum();
+            let passes = [Half::of(row, 1.0 / gain), Half::of(column, gain * recipe.scale)];
+            // What the weights' rounding leaves of the tolerance can pay for dropping a bell's outermost taps.
+            let trimmed = passes.each_ref().map(|half| half.trimmed(TRIMMED_WEIGHT));
+            let wide =
+                || wide(&trimmed, tolerance).or_else(|| wide(&passes, tolerance)).map(Self::Wide);
+            if let Some(fixed) = narrow(&passes, tolerance).map(Self::Narrow).or_else(wide) {
+                return Some(fixed);
+            }
+        }
+        match recipe.arithmetic {
+            _ if column.len() + row.len() < MIN_FLOAT_TAPS => None,
+            Arithmetic::F64 => {
+                f64::shuffle(unit(grid)).and_then(|_| float(column, row, recipe)).map(Self::F64)
+            }
+            _ => f32::shuffle(unit(grid)).and_then(|_| float(column, row, recipe)).map(Self::F32),
         }
     }
-    match recipe.arithmetic {
-        _ if column.len() + row.len() < MIN_FLOAT_TAPS => None,
-        Arithmetic::F64 => {
-            with_taps(setup, float::<f64>(column, row, recipe)?, (DType::F64, recipe.scale))
-        }
-        _ => with_taps(setup, float::<f32>(column, row, recipe)?, (DType::F32, recipe.scale)),
+}
+
+pub(super) fn build(setup: &mut Setup, recipe: &Recipe) -> Option<Built> {
+    match Folded::of(&setup.grid, recipe)? {
+        Folded::Narrow(taps) => with_taps(setup, taps, (DType::U8, 1.0)),
+        Folded::Wide(taps) => with_taps(setup, taps, (DType::U8, 1.0)),
+        Folded::F32(taps) => with_taps(setup, taps, (DType::F32, recipe.scale)),
+        Folded::F64(taps) => with_taps(setup, taps, (DType::F64, recipe.scale)),
     }
+}
+
+pub(super) fn pace(grid: &Grid, recipe: &Recipe) -> Option<Pace> {
+    let each = |fixed: f64, per_tap: f64| Pace {
+        read: fixed + per_tap * grid.x.taps as f64,
+        written: fixed + per_tap * grid.y.taps as f64,
+    };
+    Some(match Folded::of(grid, recipe)? {
+        Folded::Narrow(_) => each(0.2, 0.04),
+        Folded::Wide(_) => each(0.3, 0.06),
+        Folded::F32(_) | Folded::F64(_) => each(0.5, 0.1).in_floats(grid, recipe),
+    })
 }
 
 /// Symmetric taps from the first to the middle.
@@ -79,6 +114,8 @@ struct Half {
     weights: Vec<f64>,
     /// Each weight's share of the whole sum: twice the weight, except in the middle.
     shares: Vec<f64>,
+    /// The sum of the taps that were dropped from both ends.
+    dropped: f64,
 }
 
 impl Half {
@@ -87,7 +124,26 @@ impl Half {
         let weights: Vec<f64> = taps[..count.div_ceil(2)].iter().map(|tap| tap * scale).collect();
         let share =
             |(tap, weight): (usize, &f64)| if tap < count / 2 { 2.0 * weight } else { *weight };
-        Self { count, shares: weights.iter().enumerate().map(share).collect(), weights }
+        Self {
+            count,
+            shares: weights.iter().enumerate().map(share).collect(),
+            weights,
+            dropped: 0.0,
+        }
+    }
+
+    /// Without the outer taps that add up to no more than `weight`.
+    fn trimmed(&self, weight: f64) -> Self {
+        let (mut taps, mut dropped) = (0, 0.0);
+        while taps + 1 < self.shares.len() && dropped + self.shares[taps].abs() <= weight {
+            (taps, dropped) = (taps + 1, dropped + self.shares[taps]);
+        }
+        Self {
+            count: self.count - 2 * taps,
+            weights: self.weights[taps..].into(),
+            shares: self.shares[taps..].into(),
+            dropped,
+        }
     }
 }
 
@@ -114,6 +170,8 @@ fn wide([across, down]: &[Half; 2], tolerance: f64) -> Option<[Taps<Wide>; 2]> {
             (fixed::fraction_bits(&down.weights, 24 - ring_bits)?, Bounds::INPUT);
         let first = bounds.wide_sum(&across.weights, across.count / 2, first_bits);
         bounds.truncate(ring_bits);
+        bounds.omit(across.dropped);
+        bounds.omit(down.dropped);
         let second = bounds.wide_sum(&down.weights, down.count / 2, second_bits);
         let Rounding { bias, shift, .. } = bounds.rounding(ring_bits + second_bits, tolerance)?;
         let doubled = second[..down.count / 2].iter();
@@ -156,6 +214,8 @@ struct Mirror<F: Fold> {
     across: Taps<F>,
     down: Taps<F>,
     shuffle: F::Shuffle,
+    /// The taps that the passes leave out at each end.
+    dropped: [usize; 2],
     /// The elements in a unit, and the units between taps.
     unit: usize,
     units: usize,
@@ -174,8 +234,7 @@ fn with_taps<F: Fold>(
     sums: (DType, f64),
 ) -> Option<Built> {
     let Grid { y, x, channels, .. } = setup.grid;
-    let step = x.dilation * channels;
-    let unit = 1 << step.trailing_zeros();
+    let (step, unit) = (x.dilation * channels, unit(&setup.grid));
     let shuffle = F::shuffle(unit)?;
     let rows_out = TALLEST_BLOCK.min(y.output.next_multiple_of(2));
     let rhythm =
@@ -186,6 +245,7 @@ fn with_taps<F: Fold>(
     let space = &mut setup.space;
     let passes = Mirror {
         level: setup.level,
+        dropped: [(x.taps - across.count) / 2, (y.taps - down.count) / 2],
         across,
         down,
         shuffle,
@@ -232,11 +292,13 @@ impl<F: Fold> Mirror<F> {
                 }
             }
             let to = [line.add(RING_PLANES[0] - lead * F::SIZE), line.add(RING_PLANES[1])];
-            let first = planes[0].sub(lead * F::SIZE).cast_const();
-            let walk = Walk {
-                one: planes[1].addr() - planes[0].addr() + lead * F::SIZE,
-                two: self.units * self.unit * F::SIZE,
-            };
+            let two = self.units * self.unit * F::SIZE;
+            let mut walk = Walk { one: planes[1].addr() - planes[0].addr() + lead * F::SIZE, two };
+            let mut first =
+                planes[0].sub(lead * F::SIZE).add(self.dropped[0] / 2 * two).cast_const();
+            if self.dropped[0] % 2 == 1 {
+                (first, walk.one) = (first.add(walk.one), two.wrapping_sub(walk.one));
+            }
             let blocks = (source.len.div_ceil(2) + self.unit / 2 + lead).div_ceil(2 * lanes);
             self.across.sweep(
                 simd,
@@ -280,7 +342,7 @@ impl<F: Fold> Mirror<F> {
             };
             for top in (0..target.height.div_ceil(2)).map(|pair| 2 * pair) {
                 let rows = [top, top + 1].map(|row| target.rows[row]);
-                let line = window[top].cast_const();
+                let line = window[top + self.dropped[1]].cast_const();
                 let tail = [0, 1].map(|row| scratch.row(self.tail, row));
                 let to =
                     if is_tail { tail.map(|tail| tail.wrapping_sub(whole * width)) } else { rows };

@@ -1,5 +1,5 @@
-//! The direct and the separable method. Both sweep down a strip with a ring of lines: the input's own rows
-//! for one, rows that have been filtered across for the other.
+//! The direct, the separable and the low-rank method. All sweep down a strip with a ring of lines: the
+//! input's own rows for the first, rows that have been filtered across for the others.
 
 mod bytes;
 mod dot;
@@ -14,6 +14,8 @@ use std::{array, slice};
 use faltung_core::{Arithmetic, DType, Recipe};
 
 use self::dot::Target;
+pub(crate) use self::float::Float;
+use crate::cost::Pace;
 use crate::grid::{Arrays, Grid, Strip, Tile};
 use crate::plan::{Built, Setup, Worker};
 use crate::rows::{Loan, Reader, Writer};
@@ -21,7 +23,7 @@ use crate::scratch::{Buffer, Scratch};
 use crate::tiling::{Tiling, Wishes};
 use crate::vector::Ahead;
 
-/// The fastest passes that keep the contract for a direct or a separable recipe.
+/// The fastest passes that keep the contract for a direct, separable or low-rank recipe.
 pub(crate) fn build(setup: &mut Setup, recipe: &Recipe) -> Built {
     let special = bytes::build(setup, recipe).or_else(|| mirror::build(setup, recipe));
     special.unwrap_or_else(|| match recipe.arithmetic {
@@ -38,6 +40,12 @@ const MAX_LINE_BYTES: usize = 32 << 10;
 const SPARE_LINES: usize = 32;
 /// Shorter rows are left to the hardware's prefetcher.
 const MIN_PREFETCHED: usize = 256;
+
+/// The pace of the passes that [`build`] chooses.
+pub(crate) fn pace(grid: &Grid, recipe: &Recipe) -> Pace {
+    let special = bytes::pace(grid, recipe).or_else(|| mirror::pace(grid, recipe));
+    special.unwrap_or_else(|| float::pace(grid, recipe))
+}
 
 /// Consecutive lines of the ring.
 type Window<'a> = &'a [*mut u8];
@@ -68,6 +76,7 @@ impl Rhythm {
         let bytes = (RING_BYTES / (self.window + 2 * self.rows_out)).clamp(512, MAX_LINE_BYTES);
         setup.tiling(Wishes {
             columns: bytes.min(most_bytes) / size / channels,
+            block_rows: self.rows_out,
             extra_rows: y.taps as f64 * if separable { 0.6 } else { 0.1 },
             extra_columns: x.taps as f64 * 0.1,
         })
@@ -111,12 +120,12 @@ impl Source<'_> {
     /// Prefetches `count` rows, after `skipped`.
     #[inline]
     fn ahead<const ROWS: usize>(&self, skipped: usize, count: usize) -> Ahead<ROWS> {
-        let Grid { x, input, .. } = self.grid;
+        let Grid { x, input, parts, .. } = self.grid;
         let mut ahead = Ahead::none(self.scratch.start());
         if input.packed && count > 0 && self.len >= MIN_PREFETCHED {
             let start = (x.position(self.tile.strip.columns.start, 0).max(0) as isize)
                 .wrapping_mul(input.column);
-            ahead.size = input.dtype.size() * x.stride;
+            ahead.size = input.dtype.size() * x.stride / parts;
             for (row, place) in ahead.rows.iter_mut().enumerate().take(count) {
                 *place =
                     self.row(skipped + row).unwrap_or(self.arrays.input).wrapping_offset(start);

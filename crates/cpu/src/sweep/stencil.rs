@@ -150,3 +150,22 @@ impl<L: Lane> Stencil<L> {
         }
     }
 }
+
+/// How many of the taps are not zero.
+pub(super) fn used<T: Default + PartialEq>(taps: &[T]) -> usize {
+    taps.iter().filter(|&tap| *tap != T::default()).count()
+}
+
+/// The nanoseconds that a vector spends under a table of taps. Where the rows of a block `share` their lines,
+/// a tap is cheaper if it has others below it.
+pub(super) fn products<T: Default + PartialEq>(taps: &[T], columns: usize, share: bool) -> f64 {
+    const SHARED: f64 = 0.13;
+    const SINGLE: f64 = 0.25;
+    let stacked = taps
+        .iter()
+        .zip(&taps[columns..])
+        .filter(|&(a, b)| *a != T::default() && *b != T::default());
+    let used = used(taps) as f64;
+    let shared = if share { used.min(1.5 * stacked.count() as f64) } else { 0.0 };
+    SHARED * shared + SINGLE * (used - shared)
+}

@@ -4,7 +4,7 @@ use faltung_core::{Border, DType, Method, Mode, Shape};
 use faltung_cpu::{Cpu, SimdLevel};
 use faltung_testkit::{Case, Data, Family, Limits, Rng, Weights};
 
-use crate::check;
+use crate::{check, output_for, plan};
 
 fn random_cases(family: Family, draws: &[(usize, Limits)]) {
     for (seed, level) in (1..).zip(SimdLevel::available()) {
@@ -186,4 +186,68 @@ fn huge_steps() {
             (case.mode, case.border) = (Mode::Same, (Border::Nearest, Border::Constant));
         });
     }
+}
+
+#[test]
+fn sums_of_outer_products() {
+    let mut served = 0;
+    for (seed, level) in (200..).zip(SimdLevel::available()) {
+        let (cpu, mut rng) = (Cpu::new().with_level(level), Rng::with_seed(seed));
+        for _ in 0..120 {
+            let size = (rng.usize(5..24), rng.usize(5..24));
+            let case = Case {
+                weights: Weights::low_rank(&mut rng, size),
+                mode: [Mode::Same, Mode::Full][rng.usize(..2)],
+                anchor: None,
+                method: Method::LowRank,
+                ..Case::random(&mut rng, Family::Dense, Limits { image: (14, 90), kernel: (1, 1) })
+            };
+            // The planner refuses terms that cancel too much.
+            if plan(&cpu, &case.filter(), &case.input(), &output_for(&case)).is_ok() {
+                check(&cpu, &case);
+                served += 1;
+            }
+        }
+    }
+    assert!(served > 100 * SimdLevel::available().len(), "only {served} cases had a plan");
+}
+
+#[test]
+fn missing_pixels_are_interpolated() {
+    for family in Family::ALL {
+        for (count, limits) in [(200, SMALL), (20, LARGE_KERNEL), (6, WIDE)] {
+            changed_cases(family, count, limits, |case, rng| {
+                *case = Case::random_interpolation(rng, family, limits);
+                match rng.u8(..8) {
+                    0 | 1 if family != Family::Pad => case.method = Method::Fft,
+                    2 | 3 if case.weights.table().iter().all(|&tap| tap >= 0.0) => {
+                        make_symmetric(case, rng)
+                    }
+                    4 if limits.image == SMALL.image => case.shape.planes = 17,
+                    _ => {}
+                }
+            });
+        }
+    }
+}
+
+/// Long tails are where 8-bit filters leave taps out.
+#[test]
+fn wide_gaussians_on_bytes() {
+    changed_cases(
+        Family::Separable,
+        30,
+        Limits { image: (10, 120), kernel: (1, 1) },
+        |case, rng| {
+            let mut bell = || {
+                let (sigma, taps) = (2.0 + 8.0 * rng.f64(), rng.usize(20..90));
+                let offsets = (0..taps).map(|tap| (tap as f64 - (taps - 1) as f64 / 2.0) / sigma);
+                let bell: Vec<f64> = offsets.map(|x| (-0.5 * x * x).exp()).collect();
+                bell.iter().map(|tap| tap / bell.iter().sum::<f64>()).collect()
+            };
+            case.weights = Weights::Separable { column: bell(), row: bell() };
+            (case.mode, case.anchor, case.stride) = (Mode::Same, None, (1, 1));
+            on_bytes(case, rng);
+        },
+    );
 }

@@ -1,18 +1,16 @@
-//! The edges of every algorithm: rows come in with their borders resolved and go out in the output's type
-//! and layout. Whatever is not consecutive in memory goes through a table of offsets.
+//! Rows come in, with their borders resolved.
 
 use std::ops::Range;
 use std::slice;
 
 use faltung_core::{Axis, Border, DType};
 
-use crate::SimdLevel;
-use crate::convert::{Conversion, fill, scatter};
+use crate::convert::{Conversion, fill};
 use crate::grid::{Grid, Phases, Strip};
-use crate::level::vectorized;
+use crate::missing::Pairing;
 use crate::plan::Setup;
 use crate::scratch::{Buffer, Scratch};
-use crate::vector::{Ahead, stream};
+use crate::vector::Ahead;
 
 /// Where in a line the taps of an axis find their inputs.
 ///
@@ -62,7 +60,7 @@ impl Spans {
     }
 }
 
-/// One span of the current strip, in elements of the line.
+/// One span of the current strip, in elements of the input.
 #[derive(Clone)]
 struct Span {
     all: Range<usize>,
@@ -82,7 +80,10 @@ pub(crate) struct Reader {
     lends: bool,
     input_size: usize,
     constant: bool,
-    cval: f64,
+    cval: [f64; 2],
+    /// What follows the conversion where missing pixels are interpolated.
+    pairing: Option<Pairing>,
+    parts: usize,
     dtype: DType,
     conversion: Conversion,
     spans: Buffer,
@@ -92,17 +93,22 @@ pub(crate) struct Reader {
 impl Reader {
     /// A reader of pixels that lie `stride` apart, which multiplies them by `scale`.
     pub fn new(setup: &mut Setup, layout: Spans, stride: usize, dtype: DType, scale: f64) -> Self {
-        let Grid { x, input, channels, cval, .. } = setup.grid;
+        let (&Grid { x, input, parts, .. }, level) = (&setup.grid, setup.level);
+        let (channels, pairing) =
+            (setup.grid.elements(), (parts == 2).then_some(Pairing { level, dtype, scale }));
         let consecutive = input.packed && stride == 1;
-        let conversion = Conversion::new(setup.level, input.dtype, dtype, scale);
+        let conversion =
+            Conversion::new(level, input.dtype, dtype, if parts == 2 { 1.0 } else { scale });
         Self {
             layout,
             stride,
             consecutive,
-            lends: consecutive && conversion.is_copy && layout.count == 1,
+            lends: consecutive && conversion.is_copy && layout.count == 1 && parts == 1,
             input_size: input.dtype.size(),
             constant: x.border == Border::Constant,
-            cval: cval * scale,
+            cval: setup.grid.constant().map(|part| part * scale),
+            pairing,
+            parts,
             dtype,
             conversion,
             spans: setup.space.table::<Span>(layout.count),
@@ -122,7 +128,7 @@ impl Reader {
         first: i64,
         pixels: usize,
     ) {
-        let (channels, fold) = (grid.channels, grid.x.fold());
+        let (channels, fold) = (grid.elements(), grid.x.fold());
         let pixels = pixels + self.layout.extra;
         for index in 0..self.layout.count {
             let first = first + (index * grid.x.dilation) as i64;
@@ -175,7 +181,7 @@ impl Reader {
         // SAFETY: the caller's promise.
         let (Span { all, inside, .. }, line) = unsafe {
             let spans = self.spans(scratch);
-            (&spans[0], spans[spans.len() - 1].all.end)
+            (&spans[0], spans[spans.len() - 1].all.end * self.parts)
         };
         let (len, start) = (all.end.saturating_sub(reach), inside.start.next_multiple_of(block));
         let mut end = inside.end.saturating_sub(reach) / block * block;
@@ -232,7 +238,7 @@ impl Reader {
         };
         // SAFETY: the caller's promise.
         let line = unsafe { self.line_in(scratch, row) };
-        Ahead { rows: [line], size: self.input_size }
+        Ahead { rows: [line], size: self.input_size / self.parts }
     }
 
     /// The whole line: the row itself where that is the same, and otherwise `line`, filled.
@@ -273,19 +279,28 @@ impl Reader {
         skipped: Range<usize>,
     ) {
         let (Span { all, inside, source }, size) = (span.clone(), self.conversion.size);
-        let at = |element: usize| line.wrapping_add(element * size);
+        let at = |element: usize| line.wrapping_add(element * self.parts * size);
+        // Elements that are to become pairs wait in the second half of their place.
+        let converted = |part: &Range<usize>| at(part.end).wrapping_sub(part.len() * size);
         // SAFETY: `prepare` has written the offsets of every part that is gathered here.
         unsafe {
-            let constant =
-                |part: Range<usize>| fill(self.dtype, at(part.start), part.len(), self.cval);
+            let constant = |part: Range<usize>| {
+                fill(self.dtype, at(part.start), part.len() * self.parts, self.cval)
+            };
             let Some(row) = row else { return constant(all) };
+            let pair = |from: *const u8, part: Range<usize>| {
+                if let Some(pairing) = self.pairing {
+                    pairing.split(from, at(part.start), part.len());
+                }
+            };
             let gather = |part: Range<usize>| {
                 let offsets = scratch.table::<isize>(self.offsets).add(part.start);
                 self.conversion.gather(
                     row,
                     slice::from_raw_parts(offsets, part.len()),
-                    at(part.start),
+                    converted(&part),
                 );
+                pair(converted(&part), part);
             };
             for edge in [all.start..inside.start, inside.end..all.end] {
                 match (edge.is_empty(), self.constant) {
@@ -299,9 +314,13 @@ impl Reader {
             }
             for part in [inside.start..skipped.start, skipped.end.max(inside.start)..inside.end] {
                 if !part.is_empty() {
-                    let from =
+                    let mut from =
                         row.offset(source).add((part.start - inside.start) * self.input_size);
-                    self.conversion.run(from, at(part.start), part.len());
+                    if self.pairing.is_none() || !self.conversion.is_copy {
+                        self.conversion.run(from, converted(&part), part.len());
+                        from = converted(&part);
+                    }
+                    pair(from, part);
                 }
             }
         }
@@ -329,95 +348,5 @@ impl Loan {
         let Range { start, end } = self.lent;
         let parts = [(0..start, false), (start..end, true), (end..len, false)];
         parts.into_iter().filter(|(part, _)| !part.is_empty())
-    }
-}
-
-/// How a converted line reaches its row.
-#[derive(Debug, Clone, Copy)]
-enum Route {
-    InPlace,
-    Streamed(SimdLevel),
-    /// Through a table of offsets.
-    Scattered(Buffer),
-}
-
-/// Turns lines of sums into rows of the output.
-#[derive(Debug)]
-pub(crate) struct Writer {
-    dtype: DType,
-    conversion: Conversion,
-    converted: Buffer,
-    route: Route,
-}
-
-impl Writer {
-    pub fn new(setup: &mut Setup, strip: usize, sums: DType, scale: f64) -> Self {
-        let Grid { channels, output, .. } = setup.grid;
-        let (len, size) = (strip * channels, output.dtype.size());
-        Self {
-            dtype: output.dtype,
-            conversion: Conversion::new(setup.level, sums, output.dtype, scale),
-            converted: setup.space.reserve(1, len, size),
-            route: if !output.packed {
-                Route::Scattered(setup.space.table::<isize>(len))
-            } else if setup.streams && len * size >= 1024 && cfg!(target_arch = "x86_64") {
-                Route::Streamed(setup.level)
-            } else {
-                Route::InPlace
-            },
-        }
-    }
-
-    /// Prefetches the part of a row that is about to be written, where that helps.
-    pub fn ahead(&self, row: *mut u8) -> Option<Ahead<1>> {
-        matches!(self.route, Route::InPlace)
-            .then_some(Ahead { rows: [row], size: self.conversion.size })
-    }
-
-    /// Whether a line is best computed in its row, and not written at all.
-    pub const fn is_transparent(&self) -> bool {
-        self.conversion.is_copy && matches!(self.route, Route::InPlace)
-    }
-
-    /// # Safety
-    /// `scratch` is this thread's, and the strip is a tile's.
-    pub unsafe fn prepare(&self, grid: &Grid, scratch: Scratch, strip: &Strip) {
-        let Route::Scattered(offsets) = self.route else { return };
-        // SAFETY: the table has an entry for each element of a strip.
-        unsafe {
-            grid.list_offsets(
-                &grid.output,
-                strip.planes,
-                0..strip.columns.len(),
-                scratch.table(offsets),
-            )
-        };
-    }
-
-    /// # Safety
-    /// `scratch` is prepared for a strip of `len` elements, which `line` holds and which starts at `row`.
-    #[inline]
-    pub unsafe fn write(&self, scratch: Scratch, line: *const u8, row: *mut u8, len: usize) {
-        // SAFETY: the caller's promise; a thread finishes its streams when it runs out of tiles.
-        unsafe {
-            let converted = || {
-                if self.conversion.is_copy {
-                    return line;
-                }
-                self.conversion.run(line, scratch.row(self.converted, 0), len);
-                scratch.row(self.converted, 0).cast_const()
-            };
-            match self.route {
-                Route::InPlace => self.conversion.run(line, row, len),
-                Route::Streamed(level) => {
-                    let (line, bytes) = (converted(), len * self.conversion.size);
-                    vectorized!(level, simd => stream(simd, line, row, bytes));
-                }
-                Route::Scattered(offsets) => {
-                    let offsets = slice::from_raw_parts(scratch.table(offsets), len);
-                    scatter(self.dtype, converted(), row, offsets);
-                }
-            }
-        }
     }
 }

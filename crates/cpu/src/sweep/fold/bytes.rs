@@ -1,0 +1,186 @@
+//! Folded sums of bytes, in fixed point.
+
+use fearless_simd::prelude::*;
+
+use super::Fold;
+use crate::sweep::bytes::Narrow;
+use crate::sweep::dot::has_many_registers;
+use crate::sweep::fixed::Rounding;
+use crate::vector::{average, load, mul_high, pack_words, pair_high, pair_low, pin, store};
+
+/// The order that puts the even units of 16 bytes in the low bytes of eight words and the odd units in
+/// the high bytes, and its inverse.
+#[derive(Debug, Clone, Copy)]
+pub(in crate::sweep) struct ByteOrder {
+    split: [u8; 16],
+    merge: [u8; 16],
+    is_identity: bool,
+}
+
+impl ByteOrder {
+    fn new(unit: usize) -> Option<Self> {
+        let (mut split, mut merge) = ([0; 16], [0; 16]);
+        for place in (0..16).filter(|_| unit <= 8) {
+            let (word, plane) = (place / 2, place % 2);
+            let byte = (word & !(unit - 1)) * 2 + plane * unit + (word & (unit - 1));
+            (split[place], merge[byte]) = (byte as u8, place as u8);
+        }
+        (unit <= 8).then_some(Self { split, merge, is_identity: unit == 1 })
+    }
+
+    #[inline(always)]
+    fn apply<S: Simd>(&self, simd: S, order: [u8; 16], bytes: S::u8s) -> S::u8s {
+        if self.is_identity {
+            return bytes;
+        }
+        bytes.swizzle_dyn_within_blocks(S::u8s::block_splat(order.simd_into(simd)))
+    }
+
+    #[inline(always)]
+    unsafe fn load<S: Simd>(&self, simd: S, from: *const u8) -> S::u16s {
+        // SAFETY: the promise of `Fold::split`.
+        self.apply(simd, self.split, unsafe { load(simd, from) }).bitcast()
+    }
+
+    /// Merges the high bytes of two planes.
+    #[inline(always)]
+    unsafe fn store<S: Simd>(&self, simd: S, [even, odd]: [S::u16s; 2], to: *mut u8) {
+        let words = (even >> 8) | (odd & 0xff00);
+        // SAFETY: the promise of `Fold::merge`.
+        unsafe { store(self.apply(simd, self.merge, words.bitcast()), to) };
+    }
+}
+
+impl Fold for Narrow {
+    type Weight = i32;
+    type Vector<S: Simd> = S::u16s;
+    type Sum<S: Simd> = S::u16s;
+    type Shuffle = ByteOrder;
+    const SIZE: usize = 2;
+    const PIXEL_SIZE: usize = 1;
+
+    fn shuffle(unit: usize) -> Option<ByteOrder> {
+        ByteOrder::new(unit)
+    }
+
+    #[inline(always)]
+    unsafe fn split<S: Simd>(simd: S, order: &ByteOrder, from: *const u8) -> [S::u16s; 2] {
+        // SAFETY: the caller's promise.
+        let words = unsafe { order.load(simd, from) };
+        [words << 8, words & 0xff00]
+    }
+
+    #[inline(always)]
+    unsafe fn merge<S: Simd>(
+        simd: S,
+        order: &ByteOrder,
+        rounding: Rounding,
+        mut planes: [S::u16s; 2],
+        to: *mut u8,
+    ) {
+        if rounding.to_even {
+            planes = [Self::break_tie::<S>(planes[0]), Self::break_tie::<S>(planes[1])];
+        }
+        // SAFETY: the caller's promise.
+        unsafe { order.store(simd, planes, to) };
+    }
+
+    #[inline(always)]
+    fn start<S: Simd>(simd: S, rounding: Rounding) -> S::u16s {
+        S::u16s::splat(simd, rounding.bias as u16)
+    }
+
+    #[inline(always)]
+    fn fold<S: Simd>(a: S::u16s, b: S::u16s) -> S::u16s {
+        average::<S>(a, b)
+    }
+
+    #[inline(always)]
+    fn add<S: Simd, const TERMS: usize, const PINNED: bool>(
+        sum: &mut S::u16s,
+        terms: [S::u16s; 2],
+        weights: &[i32; 2],
+    ) {
+        for i in 0..TERMS {
+            *sum =
+                pin(*sum
+                    + mul_high::<S>(terms[i], S::i32s::splat(sum.token(), weights[i]).bitcast()));
+        }
+    }
+
+    #[inline(always)]
+    fn total<S: Simd>(sum: S::u16s, _: Rounding) -> S::u16s {
+        sum
+    }
+}
+
+/// Lines of 16 bits and exact sums of 32, for smoothing taps that are too many for [`Narrow`]. The second
+/// pass leaves 8.8 fixed point, less 128.
+pub(in crate::sweep) struct Wide;
+
+impl Fold for Wide {
+    type Weight = i16;
+    type Vector<S: Simd> = S::i16s;
+    type Sum<S: Simd> = [S::i32s; 2];
+    type Shuffle = ByteOrder;
+    const SIZE: usize = 2;
+    const PIXEL_SIZE: usize = 1;
+    const UNROLLS: bool = false;
+
+    #[inline(always)]
+    fn needs_registers(vector_bytes: usize) -> bool {
+        !has_many_registers(vector_bytes)
+    }
+
+    fn shuffle(unit: usize) -> Option<ByteOrder> {
+        ByteOrder::new(unit)
+    }
+
+    #[inline(always)]
+    unsafe fn split<S: Simd>(simd: S, order: &ByteOrder, from: *const u8) -> [S::i16s; 2] {
+        // SAFETY: the caller's promise.
+        let words = unsafe { order.load(simd, from) };
+        [(words & 0xff).cast_signed(), (words >> 8).cast_signed()]
+    }
+
+    #[inline(always)]
+    unsafe fn merge<S: Simd>(
+        simd: S,
+        order: &ByteOrder,
+        _: Rounding,
+        [even, odd]: [S::i16s; 2],
+        to: *mut u8,
+    ) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            order.store(simd, [even.cast_unsigned() ^ 0x8000, odd.cast_unsigned() ^ 0x8000], to)
+        };
+    }
+
+    #[inline(always)]
+    fn start<S: Simd>(simd: S, rounding: Rounding) -> [S::i32s; 2] {
+        [S::i32s::splat(simd, rounding.bias); 2]
+    }
+
+    #[inline(always)]
+    fn fold<S: Simd>(a: S::i16s, b: S::i16s) -> S::i16s {
+        a + b
+    }
+
+    /// The weight of a missing second term is zero.
+    #[inline(always)]
+    fn add<S: Simd, const TERMS: usize, const PINNED: bool>(
+        sum: &mut [S::i32s; 2],
+        [a, b]: [S::i16s; 2],
+        &weights: &[i16; 2],
+    ) {
+        let weights: S::i16s = S::i32s::splat(a.token(), bytemuck::cast(weights)).bitcast();
+        sum[0] += pair_low::<S>(a, b).pairwise_dot_product(weights);
+        sum[1] += pair_high::<S>(a, b).pairwise_dot_product(weights);
+    }
+
+    #[inline(always)]
+    fn total<S: Simd>([low, high]: [S::i32s; 2], rounding: Rounding) -> S::i16s {
+        pack_words::<S>(low >> rounding.shift, high >> rounding.shift)
+    }
+}
