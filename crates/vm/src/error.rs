@@ -1,5 +1,6 @@
 //! What can go wrong, and how it reads.
 
+use std::collections::HashMap;
 use std::fmt;
 
 /// Any failure of this crate.
@@ -55,6 +56,40 @@ pub struct SourceError {
     pub text: String,
 }
 
+/// What `.file` and `.loc` say about the source that the text was compiled from.
+#[derive(Debug, Default, Clone)]
+pub(crate) struct LineTable {
+    pub files: HashMap<u32, String>,
+    /// From each byte offset on: the position, and that of the outermost call if it was inlined.
+    changes: Vec<(u32, [Position; 2])>,
+    outermost: HashMap<Position, Position>,
+}
+
+/// A file's number, a line and a column. Line 0 is none.
+pub(crate) type Position = [u32; 3];
+
+impl LineTable {
+    pub fn record(&mut self, at: u32, position: Position, inlined_at: Option<Position>) {
+        let outermost =
+            inlined_at.map_or(position, |call| *self.outermost.get(&call).unwrap_or(&call));
+        self.outermost.insert(position, outermost);
+        self.changes.push((at, [position, outermost]));
+    }
+
+    pub fn describe(&self, at: u32) -> Option<String> {
+        let &(_, positions) =
+            self.changes[..self.changes.partition_point(|change| change.0 <= at)].last()?;
+        let name = |[file, line, _]: Position| {
+            let path = self.files.get(&file).filter(|_| line > 0)?;
+            Some(format!("{}:{line}", path.rsplit(['/', '\\']).next()?))
+        };
+        match positions.map(name) {
+            [Some(own), Some(call)] if own != call => Some(format!("{own}, inlined at {call}")),
+            [own, call] => own.or(call),
+        }
+    }
+}
+
 /// PTX text, indexed by line.
 #[derive(Debug)]
 pub(crate) struct Source {
@@ -75,8 +110,9 @@ impl Source {
     /// The statement that starts at a byte offset, with its spacing tidied.
     pub fn statement(&self, at: u32) -> String {
         let rest = self.text.get(at as usize..).unwrap_or_default();
-        let text: String =
-            rest.chars().take(200).take_while(|c| !matches!(c, ';' | '\n')).collect();
+        // Compilers spread a call over several lines.
+        let goes_on = |&c: &char| c != ';' && (c != '\n' || rest.starts_with("call"));
+        let text: String = rest.chars().take(200).take_while(goes_on).collect();
         text.split_whitespace().collect::<Vec<_>>().join(" ")
     }
 
@@ -152,6 +188,8 @@ pub struct Site {
     pub line: u32,
     /// The instruction.
     pub text: String,
+    /// Such as `kernel.cu:12`, if the PTX was compiled with `-lineinfo` or `-G`.
+    pub source: Option<String>,
     /// `blockIdx`.
     pub block: [u32; 3],
     /// `threadIdx`.
@@ -160,8 +198,9 @@ pub struct Site {
 
 impl fmt::Display for Site {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { line, text, block, thread } = self;
-        write!(f, "line {line}: `{text}`, block {block:?}, thread {thread:?}")
+        let Self { line, text, source, block, thread } = self;
+        let source = source.as_ref().map_or(String::new(), |source| format!(" ({source})"));
+        write!(f, "line {line}{source}: `{text}`, block {block:?}, thread {thread:?}")
     }
 }
 

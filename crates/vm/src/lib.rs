@@ -30,6 +30,7 @@ mod check;
 mod decode;
 mod error;
 mod exec;
+mod heap;
 mod isa;
 mod lanes;
 mod launch;

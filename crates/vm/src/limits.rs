@@ -30,6 +30,10 @@ pub const STACK_BYTES: u32 = 64 << 10;
 pub const PENDING_COPIES: usize = 8192;
 /// Bytes in one allocation.
 pub const ALLOCATION_BYTES: usize = u32::MAX as usize - 255;
+/// Calls of `malloc` in a launch.
+pub const HEAP_ALLOCATIONS: usize = 1 << 20;
+/// Bytes that a launch may get from `malloc`, counting those that it frees again.
+pub const HEAP_BYTES: u64 = 1 << 30;
 /// Bytes that a launch may print. Later output is dropped, as on a GPU.
 pub const OUTPUT_BYTES: usize = 8 << 20;
 /// Default for [`Machine::set_memory_limit`](crate::Machine::set_memory_limit).

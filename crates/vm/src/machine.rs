@@ -160,6 +160,7 @@ impl Machine {
         let grid = Grid::new(kernel, launch, arguments, &self.memory, &variables)?;
         let result = exec::run(&grid, &mut self.history);
         self.output = grid.into_output();
+        self.memory.end_launch().into_iter().for_each(|window| self.history.forget(window));
         for (&window, allocation) in &self.memory.allocations {
             if allocation.written_unchecked.swap(false, Relaxed) {
                 self.history.initialise(window, 0..allocation.bytes, allocation.bytes);

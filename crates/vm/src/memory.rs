@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use crate::error::{Error, Place};
+use crate::heap::Heap;
 use crate::limits;
 use crate::types::Space;
 
@@ -38,6 +39,9 @@ pub fn window_of_space(space: Space) -> Option<u32> {
 }
 
 pub const SHARED_VARIABLE_SHIFT: u32 = 20;
+
+/// The number of a variable that spans all of shared memory, for descriptors, which hold only an offset.
+pub const ALL_SHARED: usize = limits::SHARED_VARIABLES + 1;
 
 /// The generic address of a shared variable. Number 0 is the dynamic shared memory.
 pub fn shared_address(number: usize, offset: u32) -> u64 {
@@ -117,11 +121,32 @@ pub struct Allocation {
     pub constant: bool,
     /// Set by a store that no check watches.
     pub written_unchecked: AtomicBool,
+    /// Present if a kernel allocated it, and set once a kernel has freed it.
+    pub freed_by_kernel: Option<AtomicBool>,
+}
+
+impl Allocation {
+    pub fn new(bytes: usize) -> Option<Self> {
+        Some(Self {
+            words: Words::new(bytes)?,
+            bytes: bytes as u32,
+            variable: None,
+            constant: false,
+            written_unchecked: false.into(),
+            freed_by_kernel: None,
+        })
+    }
+
+    fn is_live(&self) -> bool {
+        !self.freed_by_kernel.as_ref().is_some_and(|freed| freed.load(Relaxed))
+    }
 }
 
 /// The allocations of a machine, by window. Windows are never reused, so a stale pointer stays invalid.
 pub struct Memory {
     pub allocations: BTreeMap<u32, Allocation>,
+    /// What the running launch has allocated, in the windows from `next_window` on.
+    heap: Heap,
     next_window: u32,
     used: u64,
     pub limit: u64,
@@ -131,6 +156,7 @@ impl Default for Memory {
     fn default() -> Self {
         Self {
             allocations: BTreeMap::new(),
+            heap: Heap::default(),
             next_window: FIRST_ALLOCATION,
             used: 0,
             limit: limits::DEFAULT_MEMORY_BYTES,
@@ -162,15 +188,9 @@ impl Memory {
         if self.next_window > window_of(u64::MAX) {
             return Err(refuse("this machine has used up its 16 million addresses".into()));
         }
-        let words = Words::new(bytes).ok_or_else(|| refuse("the host is out of memory".into()))?;
-        let allocation = Allocation {
-            words,
-            bytes: bytes as u32,
-            variable,
-            constant,
-            written_unchecked: false.into(),
-        };
-        self.allocations.insert(self.next_window, allocation);
+        let plain =
+            Allocation::new(bytes).ok_or_else(|| refuse("the host is out of memory".into()))?;
+        self.allocations.insert(self.next_window, Allocation { variable, constant, ..plain });
         self.next_window += 1;
         self.used += bytes as u64;
         Ok(window_base(self.next_window - 1))
@@ -193,9 +213,39 @@ impl Memory {
         self.used = 0;
     }
 
+    /// The `malloc` of a kernel. `None` if it is past a limit.
+    pub fn allocate_in_launch(&self, bytes: u64) -> Option<u64> {
+        let window = self.next_window + self.heap.push(bytes, self.available())?;
+        (window <= window_of(u64::MAX)).then(|| window_base(window))
+    }
+
+    /// Adopts what a launch has allocated, and drops what it has freed. Returns the windows of the latter.
+    pub fn end_launch(&mut self) -> Vec<u32> {
+        for allocation in std::mem::take(&mut self.heap).into_allocations() {
+            self.used += u64::from(allocation.bytes);
+            self.allocations.insert(self.next_window, allocation);
+            self.next_window += 1;
+        }
+        let freed = self.allocations.extract_if(.., |_, allocation| !allocation.is_live());
+        freed
+            .inspect(|(_, allocation)| self.used -= u64::from(allocation.bytes))
+            .map(|(window, _)| window)
+            .collect()
+    }
+
+    fn get_even_if_freed(&self, window: u32) -> Option<&Allocation> {
+        window
+            .checked_sub(self.next_window)
+            .map_or_else(|| self.allocations.get(&window), |index| self.heap.get(index))
+    }
+
+    pub fn get(&self, window: u32) -> Option<&Allocation> {
+        self.get_even_if_freed(window).filter(|allocation| allocation.is_live())
+    }
+
     pub fn is_freed(&self, window: u32) -> bool {
-        (FIRST_ALLOCATION..self.next_window).contains(&window)
-            && !self.allocations.contains_key(&window)
+        let earlier = (FIRST_ALLOCATION..self.next_window).contains(&window);
+        self.get_even_if_freed(window).map_or(earlier, |allocation| !allocation.is_live())
     }
 
     /// The allocation that holds these bytes, and their offset in it.
@@ -217,7 +267,7 @@ impl Memory {
     pub fn place(&self, address: u64) -> Option<Place> {
         let window = window_of(address);
         let number = window.wrapping_sub(FIRST_ALLOCATION);
-        let (allocation, bytes) = match self.allocations.get(&window) {
+        let (allocation, bytes) = match self.get(window) {
             Some(Allocation { variable: Some(name), bytes, .. }) => {
                 (format!("variable `{name}`"), *bytes)
             }

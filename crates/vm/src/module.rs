@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::decode::{self, Global};
-use crate::error::{Error, Problem, Source, SourceError};
+use crate::error::{Error, LineTable, Problem, Source, SourceError};
 use crate::launch::{Argument, Dim3, Launch};
 use crate::program::Program;
 use crate::{limits, syntax};
@@ -20,6 +20,7 @@ pub struct Module {
 #[derive(Debug)]
 pub(crate) struct Image {
     pub source: Source,
+    pub lines: LineTable,
     pub globals: Vec<Global>,
 }
 
@@ -38,7 +39,7 @@ impl Module {
         let source = Source::new(text);
         let unit = syntax::parse(text).map_err(|problem| source.error(problem))?;
         let decoded = decode::module(&unit).map_err(|problem| source.error(problem))?;
-        let image = Arc::new(Image { source, globals: decoded.globals });
+        let image = Arc::new(Image { source, lines: unit.lines.clone(), globals: decoded.globals });
         let kernels = decoded.kernels.into_iter().map(|(function, parameters, program)| Kernel {
             name: function.name.to_owned(),
             parameters,

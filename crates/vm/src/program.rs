@@ -68,8 +68,19 @@ pub enum Action {
         from: Access,
     },
     CommitCopies,
-    /// Finishes all but this many of the latest groups of copies.
-    AwaitCopies(u32),
+    /// Finishes the copies that at least `age` commits have followed.
+    AwaitCopies {
+        age: u32,
+    },
+    /// Inputs: as for `StartCopy`. The accesses are those of each 16 bytes.
+    BulkCopy {
+        to: Access,
+        from: Access,
+    },
+    /// Input: a wide count of bytes. Output: their address.
+    Allocate,
+    /// Input: the address.
+    Free,
     Jump(u32),
     /// Input: an index into these targets.
     JumpTable(Box<[u32]>),
@@ -99,6 +110,7 @@ pub enum Uniform {
     BlockExtent(usize),
     GridExtent(usize),
     DynamicSharedBytes,
+    SharedBytes,
     /// The generic address of the dynamic shared memory.
     DynamicShared,
     Clock,
@@ -159,7 +171,7 @@ pub struct Callee {
 }
 
 pub struct SharedVariable {
-    pub name: String,
+    pub description: String,
     /// Its position in the block's shared memory.
     pub offset: u32,
     pub bytes: u32,
@@ -174,6 +186,8 @@ pub struct Program {
     pub callees: Vec<Callee>,
     pub shared: Vec<SharedVariable>,
     pub static_shared_bytes: u32,
+    /// The bytes of shared memory that the driver zeroes for cooperative groups, if the kernel uses them.
+    pub reserved_shared: Range<u32>,
     /// Where dynamic shared memory starts.
     pub dynamic_shared_offset: u32,
     /// Local memory for each thread.

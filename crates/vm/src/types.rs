@@ -113,7 +113,8 @@ impl Space {
             "reg" => Self::Register,
             "global" => Self::Global,
             "const" => Self::Constant,
-            "shared" | "shared::cta" => Self::Shared,
+            // Every block is a cluster of its own.
+            "shared" | "shared::cta" | "shared::cluster" => Self::Shared,
             "local" => Self::Local,
             "param" | "param::entry" | "param::func" => Self::Parameter,
             _ => return None,

@@ -113,9 +113,10 @@ impl<'a> Checker<'a> {
         }
     }
 
-    pub fn start_block(&mut self, block: u64) {
+    pub fn start_block(&mut self, block: u64, initialised: Range<u32>, shared_bytes: u32) {
         self.order.start_block(block);
         self.shared.written.clear();
+        self.shared.written.add_range(initialised, shared_bytes);
         if std::mem::take(&mut self.words_awaited) > 0 {
             self.copies.fill(Event::default());
         }
@@ -131,7 +132,7 @@ impl<'a> Checker<'a> {
 
     pub fn read(&mut self, touch: &Touch) -> Ran {
         self.check_copies(touch, "read")?;
-        self.acquire(touch);
+        self.acquire(touch, false);
         self.check_races(touch, None)?;
         self.check_written(touch)
     }
@@ -155,7 +156,7 @@ impl<'a> Checker<'a> {
     pub fn update(&mut self, touch: &Touch) -> Ran {
         self.check_copies(touch, "write")?;
         self.check_written(touch)?;
-        self.acquire(touch);
+        self.acquire(touch, true);
         self.write(touch, &|_, _| false)
     }
 
@@ -184,11 +185,15 @@ impl<'a> Checker<'a> {
         self.write(touch, &|_, _| false)
     }
 
-    fn acquire(&mut self, touch: &Touch) {
+    /// The lanes of an atomic take turns, so each also `releases` to the next.
+    fn acquire(&mut self, touch: &Touch, releases: bool) {
         if touch.strong && self.checks.races {
-            touch.lanes.lanes().for_each(|lane| {
-                self.order.acquire(touch.address(lane), touch.first_thread + lane)
-            });
+            for lane in touch.lanes.lanes() {
+                self.order.acquire(touch.address(lane), touch.first_thread + lane);
+                if releases {
+                    self.order.release(touch.address(lane));
+                }
+            }
         }
     }
 

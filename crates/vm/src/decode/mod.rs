@@ -15,7 +15,7 @@ pub use operands::Address;
 
 use crate::error::Problem;
 use crate::limits;
-use crate::memory::{FUNCTION_WINDOW, shared_address, window_base};
+use crate::memory::{FUNCTION_WINDOW, SHARED_VARIABLE_SHIFT, shared_address, window_base};
 use crate::module::Parameter;
 use crate::program::{Action, Callee, Program, SharedVariable};
 use crate::syntax::{Function, Unit, Variable};
@@ -114,12 +114,23 @@ impl<'a> Linker<'a> {
         })
     }
 
-    fn shared_address(&mut self, variable: &Variable) -> Decoded<u64> {
-        if let Some(&address) = self.shared_addresses.get(&variable.at) {
+    /// Where cooperative groups keep the barriers and the exchanges of tiles of several warps.
+    fn reserved_shared(&mut self) -> Decoded<u64> {
+        const BYTES: u32 = 288;
+        let address = self.shared_address(u32::MAX, "%reserved_smem_offset_1", BYTES, 16)?;
+        let offset = address as u32 % (1 << SHARED_VARIABLE_SHIFT);
+        self.program.reserved_shared = offset..offset + BYTES;
+        Ok(address)
+    }
+
+    /// The address of the variable that is declared at `at`.
+    fn shared_address(&mut self, at: u32, name: &str, bytes: u32, align: u32) -> Decoded<u64> {
+        if let Some(&address) = self.shared_addresses.get(&at) {
             return Ok(address);
         }
         let Program { shared, static_shared_bytes, .. } = &mut self.program;
-        let offset = place(static_shared_bytes, variable).start;
+        let offset = static_shared_bytes.checked_next_multiple_of(align).unwrap_or(u32::MAX);
+        *static_shared_bytes = offset.saturating_add(bytes);
         if *static_shared_bytes > limits::SHARED_BYTES || shared.len() == limits::SHARED_VARIABLES {
             let (bytes, count) = (limits::SHARED_BYTES, limits::SHARED_VARIABLES);
             return Err(format!(
@@ -127,12 +138,12 @@ impl<'a> Linker<'a> {
             ));
         }
         shared.push(SharedVariable {
-            name: variable.name.to_owned(),
+            description: format!("shared variable `{name}`"),
             offset,
-            bytes: variable.bytes,
+            bytes,
         });
         let address = shared_address(shared.len(), offset);
-        self.shared_addresses.insert(variable.at, address);
+        self.shared_addresses.insert(at, address);
         Ok(address)
     }
 

@@ -165,10 +165,10 @@ impl<'a> Decoder<'_, 'a> {
             }
             Operand::Vector(ref elements) if elements.len() == 1 => self.read(&elements[0], ty),
             Operand::Component(name, component) => self
-                .special(name, component)
+                .special(name, component)?
                 .ok_or_else(|| format!("`{name}.{component}` is not declared, or not supported")),
             Operand::Name(name) | Operand::Offset(name, _) => {
-                if let Some(value) = self.special(name, "") {
+                if let Some(value) = self.special(name, "")? {
                     return Ok(value);
                 }
                 let Address { base, offset, .. } = self.locate(name, Space::Generic)?;
@@ -261,9 +261,15 @@ impl<'a> Decoder<'_, 'a> {
                     self.linker.dynamic_shared_align.max(variable.align);
                 at(Space::Shared, self.compute(Action::Read(Uniform::DynamicShared), &[], false))
             }
-            Symbol::Static(variable) if variable.space == Space::Shared => {
-                at(Space::Shared, Value::constant(self.linker.shared_address(variable)? as u32))
-            }
+            Symbol::Static(variable) if variable.space == Space::Shared => at(
+                Space::Shared,
+                Value::constant(self.linker.shared_address(
+                    variable.at,
+                    variable.name,
+                    variable.bytes,
+                    variable.align,
+                )? as u32),
+            ),
             Symbol::Static(variable) => match self.linker.symbols.globals.get(&variable.at) {
                 Some(&index) => at(
                     variable.space,

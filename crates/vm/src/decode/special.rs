@@ -1,6 +1,6 @@
 //! Special registers.
 
-use super::{Decoder, Value};
+use super::{Decoded, Decoder, Value};
 use crate::program::{Action, Uniform, fixed};
 
 impl Decoder<'_, '_> {
@@ -9,7 +9,19 @@ impl Decoder<'_, '_> {
     }
 
     /// `component` is empty where the name has none.
-    pub(super) fn special(&mut self, name: &str, component: &str) -> Option<Value> {
+    pub(super) fn special(&mut self, name: &str, component: &str) -> Decoded<Option<Value>> {
+        match (name, component) {
+            ("%reserved_smem_offset_1", "") => {
+                Ok(Some(Value::constant(self.linker.reserved_shared()? as u32)))
+            }
+            ("%envreg1" | "%envreg2", "") => {
+                Err("cooperative launches, which `grid.sync()` needs, are not supported".into())
+            }
+            _ => Ok(self.launch_register(name, component)),
+        }
+    }
+
+    fn launch_register(&mut self, name: &str, component: &str) -> Option<Value> {
         let axis = ["x", "y", "z"].iter().position(|&axis| axis == component);
         let thread = Value::row(fixed::THREAD);
         let uniform = match (name, axis) {
@@ -23,7 +35,13 @@ impl Decoder<'_, '_> {
             _ if !component.is_empty() => return None,
             ("%dynamic_smem_size", _) => Uniform::DynamicSharedBytes,
             ("%clock" | "%clock64" | "%globaltimer" | "%globaltimer_lo", _) => Uniform::Clock,
-            ("%smid" | "%gridid" | "%cluster_ctarank", _) => return Some(Value::constant(0)),
+            ("%clock_hi" | "%globaltimer_hi", _) => {
+                return Some(self.compute(Action::Read(Uniform::Clock), &[], true).high.into());
+            }
+            ("%total_smem_size", _) => Uniform::SharedBytes,
+            ("%smid" | "%is_explicit_cluster" | "%gridid" | "%cluster_ctarank", _) => {
+                return Some(Value::constant(0));
+            }
             ("%nsmid" | "%cluster_nctarank", _) => return Some(Value::constant(1)),
             ("WARP_SZ", _) => return Some(Value::constant(32)),
             ("%nwarpid", _) => return Some(Value::constant(64)),

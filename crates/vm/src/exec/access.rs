@@ -53,7 +53,7 @@ impl Region<'_> {
             .filter(|_| self.stride == 0 && (self.writable || self.written_unchecked.is_some()))
     }
 
-    fn note_unchecked_write(&self) {
+    pub fn note_unchecked_write(&self) {
         if let Some(flag) = self.written_unchecked.filter(|flag| !flag.load(Relaxed)) {
             flag.store(true, Relaxed);
         }

@@ -38,6 +38,7 @@ impl Block<'_> {
             Uniform::BlockExtent(axis) => launch.block.0[axis].into(),
             Uniform::GridExtent(axis) => launch.grid.0[axis].into(),
             Uniform::DynamicSharedBytes => launch.shared_bytes.into(),
+            Uniform::SharedBytes => self.grid.shared_bytes().into(),
             Uniform::DynamicShared => shared_address(0, self.grid.program.dynamic_shared_offset),
             // Fast enough that a timed wait ends well within the budget.
             Uniform::Clock => self.steps * 64,
@@ -113,7 +114,11 @@ impl<'a> Worker<'a> {
         (block.number, block.position) = (number, grid.launch.grid.position(number));
         block.spaces.shared.poison();
         block.barriers.start(grid.launch.block.count() as usize);
-        block.checker.iter_mut().for_each(|checker| checker.start_block(number));
+        let zeroed = grid.program.reserved_shared.clone();
+        zeroed.clone().step_by(4).for_each(|offset| block.spaces.shared.set(offset, 4, 0));
+        if let Some(checker) = &mut block.checker {
+            checker.start_block(number, zeroed, grid.shared_bytes().next_multiple_of(4));
+        }
         groups.iter_mut().for_each(|group| group.start(grid.program.entry));
         // Setting up costs time as well, which a huge grid of empty blocks must pay for.
         block.spend(

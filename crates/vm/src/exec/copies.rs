@@ -128,13 +128,58 @@ impl Group {
         Ok(data)
     }
 
-    pub fn await_copies(&mut self, block: &mut Block, pending_groups: u32, waiting: Mask) -> Ran {
+    pub fn bulk_copy(
+        &mut self,
+        block: &mut Block,
+        pc: u32,
+        op: &Op,
+        [to, from]: [&Access; 2],
+        lanes: Mask,
+    ) -> Ran {
+        for lane in lanes.lanes() {
+            let bytes = self.registers.get(op.inputs[4], lane);
+            if !bytes.is_multiple_of(to.bytes) {
+                return Err(self.invalid(
+                    lane,
+                    format!("a bulk copy of {bytes} bytes, which is no multiple of {}", to.bytes),
+                ));
+            }
+            for skip in (0..bytes).step_by(to.bytes as usize) {
+                let mut data = [0; 16];
+                for (access, address, writes) in
+                    [(from, &op.inputs[2..], false), (to, &op.inputs[..], true)]
+                {
+                    let access =
+                        Access { offset: access.offset.wrapping_add(skip.into()), ..*access };
+                    let request = self.request(&access, address, writes);
+                    let (region, offset) =
+                        block.spaces.locate_lane(&request, &self.registers, lane)?;
+                    block.offsets.0[lane] = offset;
+                    let touch = region.touch(&request, pc, Mask::of_lane(lane), &block.offsets.0);
+                    match region.watcher(&mut block.checker) {
+                        Some(checker) if writes => checker.write(&touch, &|_, _| false)?,
+                        Some(checker) => checker.read(&touch)?,
+                        None if writes => region.note_unchecked_write(),
+                        None => {}
+                    }
+                    if writes {
+                        region.words.write(offset, &data)
+                    } else {
+                        region.words.read(offset, &mut data)
+                    }
+                }
+            }
+            block.spend(u64::from(bytes / to.bytes));
+        }
+        Ok(())
+    }
+
+    pub fn await_copies(&mut self, block: &mut Block, age: u32, waiting: Mask) -> Ran {
         let Copies { batches, committed } = &mut self.copies;
         block.spend(batches.len() as u64);
         for batch in batches.iter_mut() {
-            let lanes = (batch.lanes & waiting).filter(|lane| {
-                committed.0[lane].wrapping_sub(batch.committed.0[lane]) > pending_groups
-            });
+            let lanes = (batch.lanes & waiting)
+                .filter(|lane| committed.0[lane].wrapping_sub(batch.committed.0[lane]) >= age);
             let Batch { pc, bytes, zero, ref offsets, ref data, .. } = **batch;
             let shared = &block.spaces.shared;
             if let Some(checker) = block.checker.as_mut().filter(|_| !lanes.is_empty()) {

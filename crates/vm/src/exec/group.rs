@@ -166,7 +166,12 @@ impl Group {
                     self.start_copies(block, *pc, op, [to, from], active)?
                 }
                 Action::CommitCopies => self.copies.commit(active.mask),
-                Action::AwaitCopies(pending) => self.await_copies(block, *pending, active.mask)?,
+                Action::AwaitCopies { age } => self.await_copies(block, *age, active.mask)?,
+                Action::BulkCopy { to, from } => {
+                    self.bulk_copy(block, *pc, op, [to, from], active.mask)?
+                }
+                Action::Allocate => self.allocate(block, op, active.mask)?,
+                Action::Free => self.free(block, op, active.mask)?,
                 Action::Print => self.print(block, op, active.mask)?,
                 Action::AssertionFailed => {
                     return Err(self.failed_assertion(block, op, active.span.start));

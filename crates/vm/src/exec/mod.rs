@@ -7,6 +7,7 @@ mod call;
 mod collective;
 mod copies;
 mod group;
+mod heap;
 mod print;
 mod registers;
 mod spaces;
@@ -143,7 +144,13 @@ impl<'a> Grid<'a> {
             self.launch.grid.position(actor.block),
             self.launch.block.position(actor.thread.into()),
         );
-        Site { line: source.line(at), text: source.statement(at), block, thread }
+        Site {
+            line: source.line(at),
+            text: source.statement(at),
+            source: self.kernel.image.lines.describe(at),
+            block,
+            thread,
+        }
     }
 
     fn report(&self, trap: Trap) -> Fault {

@@ -7,8 +7,8 @@ use super::{Grid, Ran, Trap};
 use crate::error::{FaultKind, Place};
 use crate::lanes::{Mask, Row, vectorised};
 use crate::memory::{
-    FIRST_ALLOCATION, LOCAL_WINDOW, PARAMETER_WINDOW, SHARED_VARIABLE_SHIFT, SHARED_WINDOW, Words,
-    shared_address, window_base, window_of, window_of_space,
+    ALL_SHARED, FIRST_ALLOCATION, LOCAL_WINDOW, PARAMETER_WINDOW, SHARED_VARIABLE_SHIFT,
+    SHARED_WINDOW, Words, shared_address, window_base, window_of, window_of_space,
 };
 use crate::program::{Access, Input};
 use crate::types::Space;
@@ -33,17 +33,20 @@ pub struct Spaces<'a> {
     pub local: Words,
 }
 
-/// The name, address, offset and size of the shared variable in or nearest to which `address` lies.
-fn shared_variable<'a>(grid: &Grid<'a>, address: u64) -> Option<(Option<&'a str>, u64, u32, u32)> {
+/// The description, address, offset and size of the shared variable in or nearest to which `address` lies.
+fn shared_variable<'a>(grid: &Grid<'a>, address: u64) -> Option<(&'a str, u64, u32, u32)> {
     let rounded = (address as u32).wrapping_add(1 << (SHARED_VARIABLE_SHIFT - 2));
     let number = (rounded as usize >> SHARED_VARIABLE_SHIFT).checked_sub(1)?;
-    let (name, offset, bytes) = match number.checked_sub(1) {
-        None => (None, grid.program.dynamic_shared_offset, grid.launch.shared_bytes),
-        Some(index) => grid
+    let (name, offset, bytes) = match number {
+        0 => {
+            ("dynamic shared memory", grid.program.dynamic_shared_offset, grid.launch.shared_bytes)
+        }
+        ALL_SHARED => ("shared memory", 0, grid.shared_bytes()),
+        _ => grid
             .program
             .shared
-            .get(index)
-            .map(|variable| (Some(&variable.name[..]), variable.offset, variable.bytes))?,
+            .get(number - 1)
+            .map(|variable| (&variable.description[..], variable.offset, variable.bytes))?,
     };
     Some((name, shared_address(number, offset), offset, bytes))
 }
@@ -53,13 +56,7 @@ pub fn place(grid: &Grid, address: u64) -> Option<Place> {
     let (allocation, base, bytes) = match window {
         SHARED_WINDOW => {
             let (name, base, _, bytes) = shared_variable(grid, address)?;
-            (
-                name.map_or("dynamic shared memory".into(), |name| {
-                    format!("shared variable `{name}`")
-                }),
-                base,
-                bytes,
-            )
+            (name.to_owned(), base, bytes)
         }
         LOCAL_WINDOW => ("local memory".into(), window_base(window), grid.program.stack_bytes),
         PARAMETER_WINDOW => {
@@ -127,7 +124,7 @@ impl<'a> Spaces<'a> {
                 Region { writable: false, ..whole(&grid.parameters, grid.parameter_bytes) }
             }
             _ => {
-                let found = grid.memory.allocations.get(&window)?;
+                let found = grid.memory.get(window)?;
                 Region {
                     writable: !found.constant,
                     written_unchecked: Some(&found.written_unchecked),

@@ -9,7 +9,7 @@ use crate::types::{Class, Type};
 
 /// The outcomes for which a comparison holds.
 #[derive(Clone, Copy)]
-struct Relation {
+pub struct Relation {
     less: bool,
     equal: bool,
     greater: bool,
@@ -17,6 +17,10 @@ struct Relation {
 }
 
 impl Relation {
+    pub fn take(d: &mut Decoder) -> Decoded<Self> {
+        Ok(d.take(Self::parse).ok_or("expected a comparison such as `.lt`")?)
+    }
+
     fn parse(name: &str) -> Option<Self> {
         let ordered = name.strip_suffix('u');
         let (less, equal, greater) = match ordered.unwrap_or(name) {
@@ -34,7 +38,7 @@ impl Relation {
     }
 
     #[inline(always)]
-    fn holds<T: PartialOrd>(self, a: T, b: T) -> bool {
+    pub fn holds<T: PartialOrd>(self, a: T, b: T) -> bool {
         let (less, equal, greater) = (a < b, a == b, a > b);
         (less & self.less)
             | (equal & self.equal)
@@ -58,7 +62,7 @@ impl Relation {
 }
 
 pub fn compare(d: &mut Decoder) -> Decoded {
-    let relation = d.take(Relation::parse).ok_or("expected a comparison such as `.lt`")?;
+    let relation = Relation::take(d)?;
     let result_type = if d.opcode == "set" { d.ty()? } else { Type::PRED };
     let ty = d.ty()?;
     let mut operands = d.inputs(ty)?;
@@ -117,8 +121,11 @@ pub fn select(d: &mut Decoder) -> Decoded {
         )
     };
     let operands = d.inputs(ty)?;
-    let result = d.by_halves(ty, operands, |d, [a, b]| {
-        d.fast([a, b, condition], |a: u32, b: u32, first: bool| if first { a } else { b })
-    });
+    let result = d.by_halves(ty, operands, |d, halves| choose(d, condition, halves));
     d.output(ty, result)
+}
+
+/// The first row where `condition` holds, and else the second.
+pub fn choose(d: &mut Decoder, condition: Value, [a, b]: [Value; 2]) -> Value {
+    d.fast([a, b, condition], |a: u32, b: u32, first: bool| if first { a } else { b })
 }

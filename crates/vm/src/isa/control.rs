@@ -116,6 +116,17 @@ fn system_call(d: &mut Decoder, name: &str, call: &Call) -> Decoded {
                 store_to(d, d.frame_address(slot.start), Type::U32, &[count], false);
             }
         }
+        ("malloc", [bytes]) => {
+            let bytes = load_slot(d, bytes, Type::U64);
+            let address = d.compute(Action::Allocate, &[bytes.low, bytes.high], true);
+            if let Some(slot) = call.results.first() {
+                store_to(d, d.frame_address(slot.start), Type::U64, &[address], false);
+            }
+        }
+        ("free", [address]) => {
+            let address = load_slot(d, address, Type::U64);
+            d.emit(Action::Free, address.inputs(true), []);
+        }
         ("__assertfail", [message, file, line, ..]) => {
             let [message, file] = [message, file].map(|slot| load_slot(d, slot, Type::U64));
             let line = load_slot(d, line, Type::U32);
@@ -136,6 +147,9 @@ pub fn barrier(d: &mut Decoder) -> Decoded {
         let members = d.input(0, Type::U32)?;
         warp::synchronise(d, members);
         return Ok(());
+    }
+    if d.has("cluster") {
+        return Err("thread block clusters are not supported".into());
     }
     d.has("cta");
     d.has("aligned");

@@ -151,6 +151,19 @@ pub fn arithmetic(d: &mut Decoder, ty: Type) -> Decoded {
     let compares = matches!(d.opcode, "min" | "max");
     let propagates_nan = compares && d.has("NaN");
     let result = match operands {
+        [a, b, _] if compares && d.has("xorsign") => {
+            d.one_of(&["abs"])?;
+            d.slow([a, b], move |a: u64, b: u64| {
+                each_element(ty, [a, b], |[a, b]| {
+                    let (x, y) = (format.widen(a).abs(), format.widen(b).abs());
+                    if (x.is_nan() && y.is_nan()) || (propagates_nan && (x.is_nan() || y.is_nan()))
+                    {
+                        return format.nan();
+                    }
+                    operation(format, [x, y, 0.0], round) | (a ^ b) & format.sign()
+                })
+            })
+        }
         [a, b, _] if d.opcode == "div" && approximate && ty == Type::F32 => {
             // The hardware multiplies by a reciprocal that it flushes to zero.
             d.fast([a, b], |a: f32, b: f32| {

@@ -168,7 +168,7 @@ fn widening_product(d: &mut Decoder, ty: Type, a: Value, b: Value) -> Value {
 
 /// Field `index` of a word of `bits`-wide fields, extended.
 #[inline(always)]
-fn element(word: u32, index: u32, bits: u32, signed: bool) -> i32 {
+pub fn element(word: u32, index: u32, bits: u32, signed: bool) -> i32 {
     let top = word << (32 - bits * (index + 1));
     if signed { top as i32 >> (32 - bits) } else { (top >> (32 - bits)) as i32 }
 }

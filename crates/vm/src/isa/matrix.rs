@@ -9,12 +9,12 @@ use crate::program::{Input, WarpRow, fixed};
 use crate::softfloat::{Format, Round};
 use crate::types::{Class, Type};
 
-const WHOLE_WARP: Value = Value { low: Input::Constant(u32::MAX), high: Input::Constant(0) };
+pub const WHOLE_WARP: Value = Value { low: Input::Constant(u32::MAX), high: Input::Constant(0) };
 /// The most elements in a matrix of any shape.
 const ELEMENTS: usize = 1024;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Role {
+pub enum Role {
     A,
     B,
     Accumulator,
@@ -23,18 +23,18 @@ enum Role {
 /// How a matrix is spread over a warp. B counts as its transpose, so that k runs along the rows of both
 /// factors. The matrix is cut into tiles of 8 rows, and each lane holds a `run` of one row of every tile.
 #[derive(Clone, Copy)]
-struct Fragment {
+pub struct Fragment {
     role: Role,
     ty: Type,
     rows: usize,
     columns: usize,
     run: usize,
     /// Those of `wmma` can have more than the matrix needs; the rest repeat the first.
-    registers: usize,
+    pub registers: usize,
 }
 
 impl Fragment {
-    fn new(d: &Decoder, role: Role, [m, n, k]: [usize; 3], ty: Type) -> Decoded<Self> {
+    pub fn new(d: &Decoder, role: Role, [m, n, k]: [usize; 3], ty: Type) -> Decoded<Self> {
         let in_register = (32 / ty.bits as usize).max(1);
         let (rows, columns, run) = match role {
             Role::A => (m, k, in_register),
@@ -42,7 +42,12 @@ impl Fragment {
             Role::Accumulator => (m, n, 2),
         };
         let needed = rows * columns / WARP / in_register;
-        if ty.packed
+        let fits = role != Role::Accumulator
+            || ty == Type::S32
+            || matches!(ty.format(), Some(Format::F16 | Format::F32 | Format::F64));
+        if !fits
+            || ![m, n, k].iter().all(|extent| extent.is_power_of_two())
+            || ty.packed
             || ty.bits < 4
             || needed == 0
             || columns % (4 * run) != 0
@@ -65,7 +70,7 @@ impl Fragment {
     }
 
     /// The row and column of lane 0's element.
-    fn origin(self, element: usize) -> [usize; 2] {
+    pub fn origin(self, element: usize) -> [usize; 2] {
         let (tile, down, across) =
             (element / self.run, self.rows / 8, self.columns / (4 * self.run));
         let [row, column] = if self.role == Role::B {
@@ -77,7 +82,7 @@ impl Fragment {
     }
 
     #[inline(always)]
-    fn position(self, [row, column]: [usize; 2], lane: usize) -> [usize; 2] {
+    pub fn position(self, [row, column]: [usize; 2], lane: usize) -> [usize; 2] {
         [row + lane / 4, column + lane % 4 * self.run]
     }
 
@@ -137,12 +142,16 @@ impl Fragment {
     }
 }
 
-fn shape(name: &str) -> Option<[usize; 3]> {
-    let (m, rest) = name.strip_prefix('m')?.split_once('n')?;
-    let (n, k) = rest.split_once('k')?;
-    let extent =
-        |digits: &str| digits.parse().ok().filter(|extent| matches!(extent, 4 | 8 | 16 | 32 | 64));
-    Some([extent(m).filter(|&m| m > 4)?, extent(n).filter(|&n| n > 4)?, extent(k)?])
+pub fn shape(d: &mut Decoder) -> Decoded<[usize; 3]> {
+    let parse = |name: &str| {
+        let (m, rest) = name.strip_prefix('m')?.split_once('n')?;
+        let (n, k) = rest.split_once('k')?;
+        let extent = |digits: &str, unit| {
+            digits.parse().ok().filter(|extent| (1..=256).contains(extent) && extent % unit == 0)
+        };
+        Some([extent(m, 8)?, extent(n, 8)?, extent(k, 4)?])
+    };
+    Ok(d.take(parse).ok_or("expected a shape such as `.m16n8k16`")?)
 }
 
 fn element_type(name: &str) -> Option<Type> {
@@ -159,15 +168,14 @@ pub fn instruction(d: &mut Decoder) -> Decoded {
     if d.opcode.ends_with("matrix") {
         return transfer_tiles(d);
     }
-    let shape = d.take(shape).ok_or("expected a shape such as `.m16n8k16`")?;
+    let shape = shape(d)?;
     match if d.opcode == "mma" { "mma" } else { d.one_of(&["load", "store", "mma"])? } {
         "mma" => multiply(d, shape),
         direction => transfer_fragment(d, shape, direction == "load"),
     }
 }
 
-/// Sums are taken in `f64` and rounded once. The hardware keeps fewer bits, and truncates.
-fn multiply(d: &mut Decoder, shape @ [m, n, k]: [usize; 3]) -> Decoded {
+fn multiply(d: &mut Decoder, shape: [usize; 3]) -> Decoded {
     let layouts = [d.one_of(&["row", "col"])?, d.one_of(&["row", "col"])?];
     let types: Vec<_> = std::iter::from_fn(|| d.take(element_type)).collect();
     let half = Type::new(Class::Float(Format::F16), 16);
@@ -176,20 +184,33 @@ fn multiply(d: &mut Decoder, shape @ [m, n, k]: [usize; 3]) -> Decoded {
         [result, c] if d.opcode == "wmma" => (result, half, half, c),
         _ => return d.unsupported(),
     };
-    if [result, c].iter().any(|&ty| ![half, Type::F32, Type::F64, Type::S32].contains(&ty)) {
-        return d.unsupported();
-    }
     let saturate = result.is_integer() && d.has("satfinite");
     d.has("rn");
     let [result, a, b, c] =
         [(Role::Accumulator, result), (Role::A, a), (Role::B, b), (Role::Accumulator, c)]
             .map(|(role, ty)| Fragment::new(d, role, shape, ty));
     let (result, a, b, c) = (result?, a?, b?, c?);
-    let mut inputs = Vec::new();
+    let mut operands = Vec::new();
     for (index, fragment) in [(1, a), (2, b), (3, c)] {
-        let values = d.input_vector(index, fragment.registers, fragment.register_type())?;
-        inputs.extend(values.iter().flat_map(|value| value.inputs(fragment.ty.is_wide())));
+        operands.extend(d.input_vector(index, fragment.registers, fragment.register_type())?);
     }
+    let sums = product(d, [result, a, b, c], &operands, saturate);
+    d.output_vector(result.register_type(), &sums)
+}
+
+/// `a · b + c`, from the registers of the three in turn. Sums are taken in `f64` and rounded once, where the hardware
+/// keeps fewer bits and truncates.
+pub fn product(
+    d: &mut Decoder,
+    [result, a, b, c]: [Fragment; 4],
+    operands: &[Value],
+    saturate: bool,
+) -> Vec<Value> {
+    let (m, n, k) = (a.rows, b.rows, a.columns);
+    let widths =
+        [a, b, c].into_iter().flat_map(|fragment| vec![fragment.ty.is_wide(); fragment.registers]);
+    let inputs: Vec<_> =
+        operands.iter().zip(widths).flat_map(|(value, wide)| value.inputs(wide)).collect();
     let rows = collective(
         d,
         "mma",
@@ -221,7 +242,7 @@ fn multiply(d: &mut Decoder, shape @ [m, n, k]: [usize; 3]) -> Decoded {
             result.pack(&sums, saturate, outputs);
         },
     );
-    d.output_vector(result.register_type(), &Value::gather(rows, result.ty))
+    Value::gather(rows, result.ty)
 }
 
 /// `wmma.load` and `wmma.store`, as one plain access for each element.

@@ -8,14 +8,14 @@ use crate::softfloat::{Format, Round};
 use crate::syntax::Operand;
 use crate::types::{Space, Type};
 
-const SCOPES: &[&str] = &["cta", "cluster", "gpu", "sys"];
+pub const SCOPES: &[&str] = &["cta", "cluster", "gpu", "sys"];
 
 pub fn vector_length(d: &mut Decoder) -> usize {
     d.any_of(&["v2", "v4", "v8"]).map_or(1, |name| usize::from(name.as_bytes()[1] - b'0'))
 }
 
 /// Takes the modifiers that only steer caches. Returns whether a cache policy is the last operand.
-fn cache_hints(d: &mut Decoder) -> Decoded<bool> {
+pub fn cache_hints(d: &mut Decoder) -> Decoded<bool> {
     let has_policy = d.has("L2::cache_hint");
     if has_policy {
         d.input(d.operands.len().saturating_sub(1), Type::U64)?;
@@ -39,7 +39,7 @@ fn memory_order(d: &mut Decoder) -> bool {
     order.is_some_and(|order| order != "weak")
 }
 
-fn access(address: Address, ty: Type, length: usize, strong: bool) -> Access {
+pub fn access(address: Address, ty: Type, length: usize, strong: bool) -> Access {
     let Address { space, offset, .. } = address;
     Access {
         space,
@@ -167,16 +167,14 @@ pub fn atomic(d: &mut Decoder) -> Decoded {
 
 /// `cp.async`
 pub fn copy(d: &mut Decoder) -> Decoded {
-    if !d.has("async") || d.modifiers.iter().any(|name| matches!(*name, "bulk" | "mbarrier")) {
-        return d.unsupported();
-    }
+    d.one_of(&["async"])?;
     if let Some(name) = d.any_of(&["commit_group", "wait_group", "wait_all"]) {
         if name != "wait_group" {
             d.emit(Action::CommitCopies, [], []);
         }
         if name != "commit_group" {
             let pending = if name == "wait_all" { 0 } else { d.immediate(0)? };
-            d.emit(Action::AwaitCopies(pending), [], []);
+            d.emit(Action::AwaitCopies { age: pending.saturating_add(1) }, [], []);
         }
         return Ok(());
     }
@@ -243,6 +241,7 @@ pub fn fence(d: &mut Decoder) -> Decoded {
         return Ok(());
     }
     d.any_of(&["sc", "acq_rel", "acquire", "release"]);
+    d.has("mbarrier_init");
     if !d.has("gl") {
         d.one_of(SCOPES)?;
     }

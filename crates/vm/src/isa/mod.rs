@@ -12,8 +12,11 @@ mod convert;
 mod float;
 mod integer;
 mod matrix;
+mod mbarrier;
 mod memory;
+mod video;
 mod warp;
+mod warpgroup;
 
 pub use control::{enter, leave};
 pub use integer::displace;
@@ -46,7 +49,8 @@ macro_rules! with_integer {
 use with_integer;
 
 pub fn decode(d: &mut Decoder) -> Decoded {
-    match d.opcode {
+    let opcode = d.opcode;
+    match opcode {
         "add" | "sub" | "mul" | "mad" | "div" | "min" | "max" | "neg" | "abs" => match d.ty()? {
             ty if ty.is_integer() => integer::arithmetic(d, ty),
             ty => float::arithmetic(d, ty),
@@ -58,6 +62,8 @@ pub fn decode(d: &mut Decoder) -> Decoded {
         "fma" | "sqrt" | "rcp" | "rsqrt" | "sin" | "cos" | "lg2" | "ex2" | "tanh" | "copysign" => {
             d.ty().and_then(|ty| float::arithmetic(d, ty))
         }
+        "vadd2" | "vsub2" | "vavrg2" | "vabsdiff2" | "vmin2" | "vmax2" | "vset2" | "vadd4"
+        | "vsub4" | "vavrg4" | "vabsdiff4" | "vmin4" | "vmax4" | "vset4" => video::instruction(d),
         "testp" => float::classify(d),
 
         "and" | "or" | "xor" | "not" | "cnot" => bits::logic(d),
@@ -77,18 +83,20 @@ pub fn decode(d: &mut Decoder) -> Decoded {
         "ld" | "ldu" => memory::load(d),
         "st" => memory::store(d),
         "atom" | "red" => memory::atomic(d),
+        "cp" if d.has("bulk") => mbarrier::bulk_copy(d),
+        "cp" if d.has("mbarrier") => mbarrier::arrive_after_copies(d),
         "cp" => memory::copy(d),
         "cvta" => memory::convert_address(d),
         "isspacep" => memory::is_space(d),
         "membar" | "fence" => memory::fence(d),
-        "prefetch" | "prefetchu" | "createpolicy" | "nanosleep" | "griddepcontrol" | "pmevent" => {
-            memory::hint(d)
-        }
+        "prefetch" | "prefetchu" | "createpolicy" | "nanosleep" | "griddepcontrol" | "pmevent"
+        | "applypriority" | "discard" | "setmaxnreg" => memory::hint(d),
 
         "bra" | "brx" => control::branch(d),
         "call" => control::call(d),
         "ret" | "exit" | "trap" | "brkpt" => control::stop(d),
         "bar" | "barrier" => control::barrier(d),
+        "mbarrier" => mbarrier::instruction(d),
 
         "shfl" => warp::shuffle(d),
         "vote" => warp::vote(d),
@@ -97,6 +105,7 @@ pub fn decode(d: &mut Decoder) -> Decoded {
         "elect" => warp::elect(d),
         "activemask" => warp::active_mask(d),
         "mma" | "wmma" | "ldmatrix" | "stmatrix" | "movmatrix" => matrix::instruction(d),
+        "wgmma" => warpgroup::instruction(d),
 
         unknown => Err(format!("the instruction `{unknown}` is not supported")),
     }

@@ -14,8 +14,9 @@ pub fn collective(
     outputs: usize,
     function: impl Fn(u32, &[WarpRow], &mut [WarpRow]) + Send + Sync + 'static,
 ) -> Vec<Value> {
-    let collective =
-        Collective { name: name.into(), orders_memory: outputs == 0, function: Box::new(function) };
+    // PTX promises it only of `bar.warp.sync`, but cooperative groups rely on shuffles and reductions too.
+    let orders_memory = name != "mma" && !name.ends_with("matrix");
+    let collective = Collective { name: name.into(), orders_memory, function: Box::new(function) };
     d.produce(Action::Collective(collective), &[&[members.low], inputs].concat(), outputs)
 }
 

@@ -6,6 +6,7 @@ mod tokens;
 
 pub use parser::parse;
 
+use crate::error::LineTable;
 use crate::types::{Space, Type};
 
 #[derive(Default)]
@@ -13,6 +14,7 @@ pub struct Unit<'a> {
     pub variables: Vec<Variable<'a>>,
     /// Definitions only: prototypes are dropped.
     pub functions: Vec<Function<'a>>,
+    pub lines: LineTable,
 }
 
 #[derive(Clone)]

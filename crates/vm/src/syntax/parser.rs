@@ -2,6 +2,7 @@
 
 use super::tokens::{Cursor, Parsed, Token};
 use super::{Function, Instruction, Statement, Unit, Variable};
+use crate::error::LineTable;
 use crate::limits;
 use crate::types::{Space, Type};
 
@@ -21,7 +22,9 @@ impl<'a> Cursor<'a> {
             self.advance();
         }
         match self.token {
-            Token::Dotted("entry" | "func") => unit.functions.extend(self.function()?),
+            Token::Dotted("entry" | "func") => {
+                unit.functions.extend(self.function(&mut unit.lines)?)
+            }
             Token::Dotted("global" | "const" | "shared") => {
                 unit.variables.extend(self.declaration(external)?)
             }
@@ -44,8 +47,11 @@ impl<'a> Cursor<'a> {
             Token::Dotted("pragma" | "alias") => self.skip_past(';')?,
             Token::Dotted("file") => {
                 self.advance();
-                self.count()?;
-                while matches!(self.token, Token::Text | Token::Number(_) | Token::Mark(',')) {
+                let number = self.count()?;
+                if let Token::Text(name) = self.token {
+                    unit.lines.files.insert(number, name.to_owned());
+                }
+                while matches!(self.token, Token::Text(_) | Token::Number(_) | Token::Mark(',')) {
                     self.advance();
                 }
             }
@@ -54,7 +60,7 @@ impl<'a> Cursor<'a> {
         Ok(())
     }
 
-    fn function(&mut self) -> Parsed<Option<Function<'a>>> {
+    fn function(&mut self, lines: &mut LineTable) -> Parsed<Option<Function<'a>>> {
         let at = self.at;
         let mut function = Function {
             at,
@@ -88,7 +94,8 @@ impl<'a> Cursor<'a> {
             return Ok(None);
         }
         self.expect('{')?;
-        function.body = self.body()?;
+        lines.record(at, [0; 3], None);
+        function.body = self.body(lines)?;
         Ok(Some(function))
     }
 
@@ -199,7 +206,7 @@ impl<'a> Cursor<'a> {
         Ok(Variable { bytes, ..variable })
     }
 
-    fn body(&mut self) -> Parsed<Vec<Statement<'a>>> {
+    fn body(&mut self, lines: &mut LineTable) -> Parsed<Vec<Statement<'a>>> {
         let mut body = Vec::new();
         let mut depth = 0;
         loop {
@@ -221,7 +228,7 @@ impl<'a> Cursor<'a> {
                     body.push(Statement::Close);
                 }
                 Token::Mark(';') | Token::Dotted("pragma") => self.skip_past(';')?,
-                Token::Dotted("loc") => self.location()?,
+                Token::Dotted("loc") => self.location(lines)?,
                 Token::Dotted(word) if word == "extern" || Space::parse(word).is_some() => {
                     let external = self.accept(Token::Dotted("extern"));
                     body.extend(
@@ -238,17 +245,20 @@ impl<'a> Cursor<'a> {
     }
 
     /// `.loc 1 2 3, function_name label+4, inlined_at 1 2 3`, which no semicolon ends.
-    fn location(&mut self) -> Parsed<()> {
-        loop {
+    fn location(&mut self, lines: &mut LineTable) -> Parsed<()> {
+        let position = |cursor: &mut Self| Ok([cursor.count()?, cursor.count()?, cursor.count()?]);
+        let at = self.at;
+        self.advance();
+        let (own, mut inlined_at) = (position(self)?, None);
+        while self.eat(',') {
             if self.advance() == Token::Name("function_name") {
                 self.scalar()?;
             } else {
-                (0..3).try_for_each(|_| self.count().map(drop))?;
-            }
-            if !self.eat(',') {
-                return Ok(());
+                inlined_at = Some(position(self)?);
             }
         }
+        lines.record(at, own, inlined_at);
+        Ok(())
     }
 
     fn label_or_instruction(&mut self) -> Parsed<Option<Statement<'a>>> {

@@ -18,7 +18,7 @@ pub enum Token<'a> {
     #[regex(r"[0-9][0-9a-zA-Z]*|[0-9]+\.[0-9]*([eE][+-]?[0-9]+)?|[0-9]+[eE][+-][0-9]+", |lexer| number(lexer.slice()))]
     Number(Number),
     #[token("\"", string)]
-    Text,
+    Text(&'a str),
     #[regex(r"[-+*,;:(){}\[\]<>=@!|]", |lexer| lexer.slice().as_bytes()[0] as char)]
     Mark(char),
     #[token("/*", block_comment)]
@@ -27,14 +27,16 @@ pub enum Token<'a> {
     End,
 }
 
-fn string<'a>(lexer: &mut logos::Lexer<'a, Token<'a>>) -> bool {
+fn string<'a>(lexer: &mut logos::Lexer<'a, Token<'a>>) -> Option<&'a str> {
     let mut escaped = false;
-    let end = lexer.remainder().bytes().position(|byte| {
+    let rest = lexer.remainder();
+    let end = rest.bytes().position(|byte| {
         let closes = byte == b'"' && !escaped;
         escaped = byte == b'\\' && !escaped;
         closes
-    });
-    end.map(|end| lexer.bump(end + 1)).is_some()
+    })?;
+    lexer.bump(end + 1);
+    Some(&rest[..end])
 }
 
 fn block_comment<'a>(lexer: &mut logos::Lexer<'a, Token<'a>>) -> bool {

@@ -1,5 +1,6 @@
 // Each kernel is correct as it stands, and has one fault when `faulty` is set. All run as 2 blocks of 64
 // threads, on 128 words of data and 128 uninitialised ones.
+#include <cuda_awbarrier_primitives.h>
 #include <cuda_pipeline.h>
 
 #define KERNEL(name) extern "C" __global__ void name(int *data, int *spare, int faulty)
@@ -145,4 +146,34 @@ KERNEL(wait_without_barrier) {
     __pipeline_wait_prior(0);
     if (!faulty) __syncthreads();
     spare[I] = tile[63 - T];
+}
+
+// The heap's pointers pass through a volatile variable, so that the compiler keeps the calls.
+KERNEL(heap_overrun) {
+    int *volatile cells = static_cast<int *>(malloc(8));
+    cells[1 + faulty] = data[I];
+    free(cells);
+}
+
+KERNEL(heap_use_after_free) {
+    int *volatile cell = new int(data[I]);
+    if (faulty) delete cell;
+    data[I] = *cell + 1;
+}
+
+KERNEL(double_free) {
+    void *volatile cell = malloc(4);
+    for (int i = 0; i <= faulty; i++) free(cell);
+}
+
+KERNEL(early_arrival) {
+    __shared__ __mbarrier_t barrier;
+    __shared__ int tile[64];
+    if (T == 0) __mbarrier_init(&barrier, 64);
+    __syncthreads();
+    if (!faulty) tile[T] = data[I];
+    __mbarrier_token_t token = __mbarrier_arrive(&barrier);
+    if (faulty) tile[T] = data[I];
+    while (!__mbarrier_test_wait(&barrier, token)) {}
+    data[I] = tile[63 - T];
 }

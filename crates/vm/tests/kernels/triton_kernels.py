@@ -30,17 +30,21 @@ def matmul(a, b, c, depth, columns, tile: tl.constexpr) -> None:
     tl.store(c + row * columns + column, total)
 
 
-def write(kernel, types: list[str], constant: int, multiples_of_16: int) -> None:
+def write(
+    name: str, kernel, types: list[str], constant: int, multiples_of_16: int, arch: int
+) -> None:
     source = triton.compiler.ASTSource(
         kernel,
         dict(zip(kernel.arg_names, [*types, "constexpr"], strict=True)),
         {kernel.arg_names[-1]: constant},
         {(index,): [["tt.divisibility", 16]] for index in range(multiples_of_16)},
     )
-    compiled = triton.compile(source, GPUTarget("cuda", 80, 32), {"num_warps": 4, "num_stages": 3})
+    options = {"num_warps": 4, "num_stages": 3}
+    compiled = triton.compile(source, GPUTarget("cuda", arch, 32), options)
     header = f"// Dynamic shared memory: {compiled.metadata.shared}\n"
-    Path(f"triton_{kernel.__name__}.ptx").write_text(header + compiled.asm["ptx"])
+    Path(f"triton_{name}.ptx").write_text(header + compiled.asm["ptx"])
 
 
-write(softmax, ["*fp32", "*fp32", "i32"], 512, 0)
-write(matmul, ["*fp16", "*fp16", "*fp32", "i32", "i32"], 32, 5)
+write("softmax", softmax, ["*fp32", "*fp32", "i32"], 512, 0, 80)
+write("matmul", matmul, ["*fp16", "*fp16", "*fp32", "i32", "i32"], 32, 5, 80)
+write("matmul_wgmma", matmul, ["*fp16", "*fp16", "*fp32", "i32", "i32"], 64, 5, 90)

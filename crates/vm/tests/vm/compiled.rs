@@ -211,14 +211,15 @@ fn parts_of_a_warp_exchange_values() {
     });
 }
 
-fn with_both_builds(test: impl Fn(&mut Rig)) {
-    with("language", &test);
-    with("language_debug", &test);
+fn with_each_build(test: impl Fn(&mut Rig)) {
+    for name in ["language", "language_debug", "language_nvrtc"] {
+        with(name, &test);
+    }
 }
 
 #[test]
 fn a_call_with_a_struct() {
-    with_both_builds(|rig| {
+    with_each_build(|rig| {
         let ((data, input), out) = (rig.floats(70), rig.output::<f64>(70));
         let affine = Argument::by_value(&[5, 1.5f64.to_bits(), 20 << 32 | 10, 30]);
         let result = rig.run("call", Launch::new(1, 70), &[affine, input, out.into()], out);
@@ -228,7 +229,7 @@ fn a_call_with_a_struct() {
 
 #[test]
 fn indirect_and_recursive_calls() {
-    with_both_builds(|rig| {
+    with_each_build(|rig| {
         let data: Vec<i32> = (0..40).map(|i| i % 13).collect();
         let buffer = rig.upload(&data);
         let fibonacci = |n| (0..n).fold((0, 1), |(a, b), _| (b, a + b)).0;
@@ -240,7 +241,7 @@ fn indirect_and_recursive_calls() {
 
 #[test]
 fn generic_addresses_and_module_variables() {
-    with_both_builds(|rig| {
+    with_each_build(|rig| {
         let ((data, input), out) = (rig.input(64, |x| x as i16), rig.output::<i32>(64));
         let arguments = [input, out.into()];
         for weights in [[1, -2, 3, 0], [9, 8, 7, 6]] {
@@ -266,7 +267,7 @@ fn generic_addresses_and_module_variables() {
 
 #[test]
 fn printf_and_assert() {
-    with_both_builds(|rig| {
+    with_each_build(|rig| {
         let input = rig.upload(&[3, -42, 0]);
         let launched = rig.machine.launch(
             rig.module.kernel("report").unwrap(),
@@ -279,8 +280,22 @@ fn printf_and_assert() {
         assert_eq!(rig.machine.take_output(), expected);
         let fault = launched.unwrap_err().fault().unwrap().clone();
         assert_eq!((fault.kind, fault.site.thread), (FaultKind::Assertion, [2, 0, 0]));
-        assert!(fault.detail.starts_with("`x != 0` at language.cu:"), "{fault}");
+        assert!(fault.detail.starts_with("`x != 0` at language.cu:44"), "{fault}");
     });
+}
+
+#[test]
+fn a_report_names_the_source_line_if_the_compiler_recorded_it() {
+    for (name, source) in [
+        ("language", None),
+        ("language_debug", Some("language.cu:42")),
+        ("language_nvrtc", Some("language.cu:42")),
+    ] {
+        let error = Machine::new()
+            .launch(fixture(name).kernel("report").unwrap(), Launch::new(1, 1), &[0u64.into()])
+            .unwrap_err();
+        assert_eq!(error.fault().unwrap().site.source.as_deref(), source);
+    }
 }
 
 #[test]
@@ -381,16 +396,49 @@ fn tritons_softmax() {
 
 #[test]
 fn tritons_matmul() {
-    with("triton_matmul", |rig| {
-        let ((a, _), (b, _), c) =
-            (rig.input(64 * 144, |x| x), rig.input(144 * 96, |x| x), rig.output::<f32>(64 * 96));
-        let [left, right] = [&a, &b]
-            .map(|matrix| rig.upload(&matrix.iter().map(|&x| half(x)).collect::<Vec<_>>()).into());
-        let (launch, arguments) = triton(
-            "triton_matmul",
-            Launch::new((3, 2), 128),
-            &[left, right, c.into(), 144.into(), 96.into()],
-        );
-        assert_eq!(widened(rig.run("matmul", launch, &arguments, c)), product(&a, &b, 144));
+    for (name, tile) in [("triton_matmul", 32), ("triton_matmul_wgmma", 64)] {
+        with(name, |rig| {
+            let ((a, _), (b, _), c) = (
+                rig.input(128 * 272, |x| x),
+                rig.input(272 * 192, |x| x),
+                rig.output::<f32>(128 * 192),
+            );
+            let [left, right] = [&a, &b].map(|matrix| {
+                rig.upload(&matrix.iter().map(|&x| half(x)).collect::<Vec<_>>()).into()
+            });
+            let (launch, arguments) = triton(
+                name,
+                Launch::new((192 / tile, 128 / tile), 128),
+                &[left, right, c.into(), 272.into(), 192.into()],
+            );
+            assert!(
+                widened(rig.run("matmul", launch, &arguments, c)) == product(&a, &b, 272),
+                "{name}"
+            );
+        });
+    }
+}
+
+#[test]
+fn cub_barriers_pipelines_and_the_heap() {
+    with("toolkit", |rig| {
+        let (data, input) = rig.input(512, |x| x);
+        let (mut sorted, reversed) = (data.clone(), Vec::from_iter(data.iter().rev().copied()));
+        sorted.sort_unstable();
+        for (name, expected) in [
+            ("sort", sorted),
+            ("prefix_sums", (0..512).map(|i| data[..=i].iter().sum()).collect()),
+            ("sums_of_64", data.chunks(64).flat_map(|tile| [tile.iter().sum(); 64]).collect()),
+            ("reverse_by_bulk_copy", reversed.clone()),
+            ("reverse_by_pipeline", reversed.clone()),
+            ("reverse_by_virtual_call", reversed),
+        ] {
+            let out = rig.output::<i32>(512);
+            assert_eq!(
+                rig.run(name, Launch::new(1, 128), &[input.clone(), out.into()], out),
+                expected,
+                "{name}"
+            );
+        }
     });
 }

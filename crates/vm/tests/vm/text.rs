@@ -34,7 +34,7 @@ fn a_bad_instruction_disables_only_the_kernels_that_reach_it() {
         ("add.u32 %r1, %r7, 1", "`%r7` is not declared"),
         ("add.u64 %r1, %r1, 1", "32-bit register"),
         ("bra nowhere", "`nowhere` is not declared"),
-        ("call malloc, (%rd1)", "`malloc` is not defined"),
+        ("call elsewhere, (%rd1)", "`elsewhere` is not defined"),
     ] {
         let text = format!(
             ".func f() {{ .reg .b32 %r<2>; .reg .b64 %rd1;\n  {instruction}; }}\n.entry bad() {{ call f; }} .entry good() {{}}"
@@ -145,7 +145,9 @@ fn mutate(text: &str, rng: &mut fastrand::Rng) -> String {
 
 #[test]
 fn no_mutation_panics_or_hangs() {
-    let mut texts = Vec::from(["language", "triton_softmax", "triton_matmul"].map(fixture_text));
+    let mut texts = Vec::from(
+        ["language", "triton_softmax", "triton_matmul", "triton_matmul_wgmma"].map(fixture_text),
+    );
     for name in ["basic", "cooperative", "tensor", "faults"] {
         let text = fixture_text(name);
         let (header, kernels) = text.split_once(".visible .entry").unwrap();

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 
 pub const THREADS: usize = 2048;
-pub const BLOCK: usize = 64;
+pub const BLOCK: usize = 128;
 pub const INPUT_WORDS: usize = 24;
 /// y0 to y7, the two predicates, and the cell.
 pub const OUTPUT_WORDS: usize = 12;
@@ -144,7 +144,7 @@ impl Family {
 
     pub fn operands(&self, form: &str) -> Vec<u32> {
         let types = types(form);
-        let last = types[types.len() - 1];
+        let last = if form.starts_with("wgmma") { types[0] } else { types[types.len() - 1] };
         // The factors of a matrix product come first, and have a type of their own.
         let factor = if form.starts_with("wmma") {
             Type::parse("f16").unwrap()
@@ -195,7 +195,7 @@ impl Family {
     /// A module with kernel `k{i}` for form `i`.
     pub fn module(&self) -> String {
         let kernels = self.forms.iter().enumerate().map(|(index, form)| kernel(index, form));
-        kernels.fold(".version 8.4\n.target sm_90\n.address_size 64\n".into(), |module, kernel| {
+        kernels.fold(".version 8.4\n.target sm_90a\n.address_size 64\n".into(), |module, kernel| {
             module + &kernel
         })
     }
@@ -209,6 +209,28 @@ fn expand_ranges(text: &str) -> String {
     let names: Vec<_> =
         numbers.map(|number| format!("{}{number}", &before[start..=start])).collect();
     format!("{}{}{}", &before[..start], names.join(","), expand_ranges(&after[digits..]))
+}
+
+/// Fills 8 KiB of shared memory with factors, describes them in each layout, and awaits the product.
+fn warpgroup_product(form: &str) -> String {
+    let stores: String = (0..4)
+        .map(|i| format!("st.shared.v4.b32 [n+{}], {{x{}..{}}};", 2048 * i, 4 * i, 4 * i + 3))
+        .collect();
+    let layout = |mode: u64| {
+        let (leading, stride) = [(128, 512), (2048, 1024), (1024, 512), (512, 256)][mode as usize];
+        format!(
+            "or.b64 layout{mode}, a64, {:#x};",
+            mode << 62 | (stride / 16) << 32 | (leading / 16) << 16
+        )
+    };
+    let sums: String = (0..8).map(|i| format!("mov.b32 y{i}, x{};", 16 + i)).collect();
+    format!(
+        ".shared .align 1024 .b8 factors[8192]; .reg .b64 layout<4>;
+        mov.u32 tile, factors; mov.u32 m, %tid.x; mad.lo.u32 n, m, 16, tile; {stores} fence.proxy.async; bar.sync 0;
+        bfe.u32 tile, tile, 4, 14; cvt.u64.u32 a64, tile; {} {sums}
+        wgmma.fence.sync.aligned; {form}; wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0",
+        (0..4).map(layout).collect::<String>()
+    )
 }
 
 fn kernel(index: usize, form: &str) -> String {
@@ -225,6 +247,7 @@ fn kernel(index: usize, form: &str) -> String {
     let body = names.iter().fold(form.to_owned(), |body, (mark, name, bits)| {
         body.replace(mark, &format!("{name}{bits}"))
     });
+    let body = if form.starts_with("wgmma") { warpgroup_product(&body) } else { body };
     let loads: String = (0..INPUT_WORDS)
         .step_by(4)
         .map(|i| format!("ld.global.v4.b32 {{x{i}..{}}}, [in+{}];", i + 3, 4 * i))
@@ -255,7 +278,7 @@ fn kernel(index: usize, form: &str) -> String {
             ld.param.u64 out, [outputs]; mad.wide.u32 out, i, {OUTPUT_BYTES}, out;
             {loads} {operands} {zeros}
             add.u64 cell, out, 40; st.global.b64 [cell], c64;
-            mov.u32 tile, tiles; mad.lo.u32 row, m, 16, tile; and.b32 m, m, 32; mad.lo.u32 tile, m, 16, tile;
+            mov.u32 tile, tiles; mad.lo.u32 row, m, 16, tile; and.b32 m, m, -32; mad.lo.u32 tile, m, 16, tile;
             st.shared.v4.b32 [row], {{x0..3}}; bar.sync 0;
             mul.lo.u32 i, i, 0x9e3779b1; mul.hi.u32 n, i, 70; mul.lo.u32 i, i, i; mul.hi.u32 m, i, 70;
             setp.lt.s32 p, i, 0; setp.gt.u32 q, n, 70; mov.pred r, q;

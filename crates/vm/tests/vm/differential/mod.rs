@@ -91,9 +91,9 @@ fn agrees_with_the_hardware(section: &str) {
     // SAFETY: this only tries to load the driver's library.
     let context = unsafe { sys::is_culib_present() }.then(|| CudaContext::new(0).ok()).flatten();
     let Some(context) =
-        context.filter(|context| context.compute_capability().is_ok_and(|(major, _)| major >= 9))
+        context.filter(|context| context.compute_capability().is_ok_and(|(major, _)| major == 9))
     else {
-        return eprintln!("skipped: there is no GPU of compute capability 9.0 or later");
+        return eprintln!("skipped: there is no GPU of compute capability 9.0");
     };
     let compare = |family: &Family| {
         let ours = on_machine(family);
@@ -126,7 +126,7 @@ macro_rules! sections {
         )*}
     };
 }
-sections!(integers bits comparisons floats halves approximations integer_conversions float_conversions threads matrices);
+sections!(integers bits comparisons floats halves approximations integer_conversions float_conversions threads matrices warpgroups);
 
 #[test]
 #[ignore = "nothing is recorded yet"]
