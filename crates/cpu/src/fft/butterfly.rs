@@ -84,7 +84,11 @@ impl<S: Simd, T: Real> Complex<S, T> {
     unsafe fn twiddled(self, simd: S, twiddles: *const [T; 2], power: usize) -> Self {
         match power.checked_sub(1) {
             // SAFETY: the caller's promise.
-            Some(index) => self.times(Self::splat(simd, unsafe { *twiddles.add(index) })),
+            Some(index) => unsafe {
+                // Read as a pair, they would reach the vectors by way of a general register.
+                let twiddle = twiddles.add(index).cast::<T>();
+                self.times(Self::splat(simd, [*twiddle, *twiddle.add(1)]))
+            },
             None => self,
         }
     }

@@ -153,6 +153,12 @@ impl Lines {
                     }
                 }
             }
+            if self.channels == 1 {
+                let [low, high, sum] =
+                    [low.reduce_min(), high.reduce_max(), sum.reduce_sum()].map(T::to_f64);
+                extents[0] = Extent { low, high, sum };
+                break;
+            }
             for lane in 0..T::Native::<S>::LEN {
                 let (low, high, sum) =
                     (low[lane].to_f64(), high[lane].to_f64(), sum[lane].to_f64());

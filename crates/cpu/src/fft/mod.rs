@@ -4,6 +4,7 @@
 mod butterfly;
 mod footprint;
 mod lines;
+mod model;
 mod ordinary;
 mod pipeline;
 mod product;
@@ -35,8 +36,11 @@ use crate::plan::Setup;
 use crate::scratch::{Buffer, Scratch, Space};
 
 /// Up to this many channels stay interleaved in a tile. More than that are taken one at a time.
-const MAX_CHANNELS: usize = 4;
+const MAX_CHANNELS: usize = 8;
 type PerChannel<T> = [T; MAX_CHANNELS];
+
+/// An output this large is written past the cache. A tile's rows are too short for the hardware to fetch them in time.
+const STREAMED_BYTES: usize = 8 << 20;
 
 /// A type that transforms compute in.
 trait Real: Element + SimdFloatElement + 'static {
@@ -65,7 +69,7 @@ pub(crate) fn seconds(problem: &Problem, recipe: &Recipe, level: SimdLevel) -> f
     if problem.output().shape().is_empty() {
         return 0.0;
     }
-    Choice::best(problem, recipe, level).map_or(f64::INFINITY, |choice| choice.cycles / 2.2e9)
+    Choice::best(problem, recipe, level).map_or(f64::INFINITY, |choice| choice.seconds)
 }
 
 /// A transform of either type, ready to run.
@@ -127,6 +131,8 @@ impl<T: Real> Fft<T> {
         grid.output.packed &= layers == 1 && x.phases == 1;
         grid.output.column *= if x.step > 1 { x.phases as isize } else { 1 };
 
+        setup.streams = problem.output().shape().len() * grid.output.dtype.size() >= STREAMED_BYTES;
+
         let guard = Guard::new(problem, recipe, kernel, 1);
         let (pipeline, mut slot) = Pipeline::<T>::new(&mut setup, &choice, recipe, kernel, guard);
         let retry = choice.retries.then(|| {
@@ -143,9 +149,9 @@ impl<T: Real> Fft<T> {
         let tiles = setup.grid.planes * layers * y.count() * x.count();
         let slots = choice.room.saturating_sub(threads * seat.bytes()) / slot.bytes();
         let schedule = Schedule::new(tiles, pipeline.transform.bytes, threads, slots);
+        let team = Schedule::team(pipeline.transform.bytes / shape.channels, threads);
         // SAFETY: it is given no tile.
-        let spectrum =
-            unsafe { Spectrum::of::<T>(kernel, setup.level, shape, schedule.team, None) }?;
+        let spectrum = unsafe { Spectrum::of::<T>(kernel, setup.level, shape, team, None) }?;
         Ok(Self {
             seats: space.nest(seat, schedule.seats()),
             slots: space.nest(slot, schedule.slots()),
@@ -189,7 +195,7 @@ impl<T: Real> Fft<T> {
             channel,
             team,
             seats: (scratch, self.seats),
-            slot: scratch.nested(self.slots, team.first),
+            slot: scratch.nested(self.slots, team.number),
         })
     }
 

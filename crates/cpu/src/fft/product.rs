@@ -65,7 +65,7 @@ unsafe fn run_at_level<S: Simd, T: Real>(simd: S, rows: Rows, stages: &[Stage<T>
     let mut buffer = MaybeUninit::<Buffer>::uninit();
     let buffer = buffer.as_mut_ptr().cast::<u8>();
     // Knowing the bound, the compiler would unroll every loop over a segment.
-    let most = std::hint::black_box(MAX_CHANNELS / rows.channels * POINTS);
+    let most = std::hint::black_box((MAX_CHANNELS / 2 / rows.channels).max(1) * POINTS);
     let mut first = 0;
     while first < rows.pixels {
         let pixels = most.min(rows.pixels - first);

@@ -15,9 +15,12 @@ use super::transform::Work;
 use super::{MAX_CHANNELS, PerChannel, Real};
 use crate::grid::{Arrays, Grid, Tile};
 use crate::scratch::{Buffer, Scratch};
+use crate::vector::{Ahead, prefetch_bytes};
 
 /// The most real rows in a group.
 const GROUP_ROWS: usize = 16;
+/// The start of a row that is fetched early. The hardware takes over from there.
+const BYTES_AHEAD: usize = 4096;
 
 /// What the job for one group of rows has found. These are added up in order, so that no sum depends on the team.
 #[derive(Debug, Clone, Copy)]
@@ -262,11 +265,12 @@ impl<T: Real> Task<'_, T> {
                 let (line, mut filled) = (self.row(row), filled);
                 if row < rows {
                     let number = self.place.tile.rows.start * y.advance + row;
-                    reader.read(
-                        self.place.slot,
-                        grid.input_row(self.place.arrays, &self.place.tile, number),
-                        line,
-                    );
+                    let [input, next] = [number, number + 1]
+                        .map(|number| grid.input_row(self.place.arrays, &self.place.tile, number));
+                    reader.read(self.place.slot, input, line);
+                    // That row belongs to the next group.
+                    let Ahead { rows: [next], size } = reader.ahead(self.place.slot, next);
+                    prefetch_bytes(next, (lines.pixels * lines.channels * size).min(BYTES_AHEAD));
                 } else {
                     filled = 0;
                 }

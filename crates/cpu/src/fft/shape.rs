@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use faltung_core::{Arithmetic, Axis, Problem, Recipe, spectral};
 
-use super::stages::radices;
+use super::model::{Model, Side};
 use super::{MAX_CHANNELS, product};
 use crate::SimdLevel;
 use crate::grid::{Grid, Phases};
@@ -28,7 +28,7 @@ pub(super) struct Shape {
 /// lattice that the phase reads.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Cut {
-    taps: usize,
+    pub taps: usize,
     outputs: usize,
     pub phases: usize,
     /// The points between neighbouring outputs of a phase.
@@ -75,16 +75,6 @@ impl Cut {
     }
 }
 
-/// One way to tile an axis.
-#[derive(Debug, Clone, Copy)]
-struct Side {
-    size: usize,
-    period: usize,
-    cut: Cut,
-    /// The cycles that its stages take for a vector, one way.
-    stages: f64,
-}
-
 /// The multiples of `unit` that are worth trying. Their other factors are 2, 3 and 5.
 fn sizes(whole: Cut, unit: usize) -> impl Iterator<Item = usize> {
     let enough = whole.used(whole.step).min((16 * whole.taps).max(1024)).div_ceil(unit);
@@ -103,7 +93,7 @@ pub(super) struct Choice {
     pub y: Cut,
     pub x: Cut,
     /// What it takes one core.
-    pub cycles: f64,
+    pub seconds: f64,
     /// Whether a tile of `f32` can be taken again in `f64`.
     pub retries: bool,
     /// The bytes that the bound on memory leaves beside the spectra.
@@ -111,31 +101,25 @@ pub(super) struct Choice {
 }
 
 impl Choice {
-    /// The fastest tiling within the [`allowance`], if there is one.
+    /// The best tiling within the [`allowance`], if there is one.
     pub fn best(problem: &Problem, recipe: &Recipe, level: SimdLevel) -> Option<Self> {
         let (grid, size) =
             (&Grid::new(problem), if recipe.arithmetic == Arithmetic::F64 { 8 } else { 4 });
-        let tame = spectral::is_tame(problem, recipe);
-        let (lanes, model) = (level.bytes() / size, Model::of(level));
-        let side = |whole: Cut, size, period, points| Side {
-            size,
-            period,
-            cut: whole.within(size),
-            stages: radices(points).map(|radix| model.stage[radix]).sum(),
-        };
+        let (tame, lanes) = (spectral::is_tame(problem, recipe), level.bytes() / size);
+        let model = Model { grid, size, lanes, tame };
         let (y, x) =
             (Cut::whole(&grid.y, grid.advance()), Cut::whole(&grid.x, Phases::of(&grid.x).advance));
         let down = sizes(y, 2 * lanes).map(|rows| {
             let period = if y.taps == 1 { 1 } else { rows / 2 };
-            side(y, rows, period, period)
+            Side::new(y.within(rows), rows, period, period)
         });
-        let across: Vec<Side> = (sizes(x, product::POINTS).map(|columns| {
+        let across = sizes(x, product::POINTS).map(|columns| {
             let period = if x.taps == 1 { product::POINTS } else { columns };
-            side(x, columns, period, period / product::POINTS)
-        }))
-        .collect();
-        let interleaved =
-            Some(grid.channels).filter(|channels| (2..=MAX_CHANNELS).contains(channels));
+            Side::new(x.within(columns), columns, period, period / product::POINTS)
+        });
+        let across: Vec<Side> = across.collect();
+        let interleaved = Some(grid.channels)
+            .filter(|channels| (grid.parts + 1..=MAX_CHANNELS).contains(channels));
         let (allowance, mut best) = (allowance(grid, size) as f64, None::<(f64, Self)>);
         for y in down {
             for (x, channels) in across
@@ -144,38 +128,39 @@ impl Choice {
             {
                 let shape =
                     Shape { rows: y.size, columns: x.size, channels, period: (y.period, x.period) };
-                let cycles = model.cycles(grid, shape, (&y, x), size, lanes);
-                if best.is_some_and(|(price, _)| price <= cycles) {
+                let estimate = model.estimate(&y, x, channels);
+                let (seconds, y, x) = (estimate.seconds(), y.cut, x.cut);
+                if best.is_some_and(|(best, _)| best <= seconds) {
                     continue;
                 }
-                // The spectra, and a bound on one tile with its tables, masks and kept results.
-                let needs = |retries: bool| {
-                    let [rows, columns, channels, size] =
-                        [y.size, x.size, channels, size].map(|n| n as f64);
-                    let row = columns * channels * size + 400.0;
-                    let kept = if tame {
-                        0.0
-                    } else {
-                        y.cut.step as f64
-                            * (row * x.cut.wanted(x.cut.step) as f64 / columns + 400.0)
-                    };
-                    let tile = (rows + 16.0) * row;
-                    let (spectra, further) = if retries { (3.0, tile) } else { (1.0, kept) };
-                    (spectra * rows * columns * size, tile * (1.0 + 0.625 / size) + further)
-                };
+                let needs = |retries| needs(shape, (y, x), size, tame, retries);
                 let fits = |(spectra, tile)| spectra + tile <= allowance;
-                let (retries, price) = match size == 4 && !tame {
-                    true if fits(needs(true)) => (true, cycles),
-                    wanted => (false, cycles * if wanted { RETRY_WORTH } else { 1.0 }),
-                };
-                if best.is_none_or(|(best, _)| price < best) && fits(needs(retries)) {
-                    let room = (allowance - needs(retries).0) as usize;
-                    best = Some((price, Self { shape, y: y.cut, x: x.cut, cycles, retries, room }));
+                let wants_retries = size == 4 && !tame;
+                let retries = wants_retries && fits(needs(true));
+                let (spectra, tile) = needs(retries);
+                let room = allowance - spectra;
+                let price = estimate.price((room / tile) as usize)
+                    * if retries == wants_retries { 1.0 } else { RETRY_WORTH };
+                if tile <= room && best.is_none_or(|(best, _)| price < best) {
+                    let room = room as usize;
+                    best = Some((price, Self { shape, y, x, seconds, retries, room }));
                 }
             }
         }
         best.map(|(_, choice)| choice)
     }
+}
+
+/// The bytes of the spectra, and a bound on those of one tile with its tables, masks and kept results.
+fn needs(shape: Shape, (y, x): (Cut, Cut), size: usize, tame: bool, retries: bool) -> (f64, f64) {
+    let [rows, columns, channels, size] =
+        [shape.rows, shape.columns, shape.channels, size].map(|n| n as f64);
+    let row = columns * channels * size + 400.0;
+    let kept =
+        if tame { 0.0 } else { y.step as f64 * (row * x.wanted(x.step) as f64 / columns + 400.0) };
+    let tile = (rows + 16.0) * row;
+    let (spectra, further) = if retries { (3.0, tile) } else { (1.0, kept) };
+    (spectra * rows * columns * size, tile * (1.0 + 0.625 / size) + further)
 }
 
 /// The extra memory that a run may take: three times the padded image, and most of 16 MiB.
@@ -186,37 +171,4 @@ fn allowance(grid: &Grid, size: usize) -> usize {
     };
     let factors = [padded(&grid.y), padded(&grid.x), grid.planes, grid.elements(), size];
     factors.into_iter().fold(3, usize::saturating_mul).saturating_add(15 << 20)
-}
-
-/// Cycles, fitted to timings of many shapes.
-struct Model {
-    /// For a vector, in a stage of each radix.
-    stage: [f64; 9],
-}
-
-impl Model {
-    fn of(_level: SimdLevel) -> &'static Self {
-        &Self { stage: [0.0, 0.0, 1.2, 1.3, 1.4, 1.7, 1.8, 2.1, 2.1] }
-    }
-
-    fn cycles(
-        &self,
-        grid: &Grid,
-        shape: Shape,
-        (y, x): (&Side, &Side),
-        size: usize,
-        lanes: usize,
-    ) -> f64 {
-        let tiles = (grid.planes * grid.channels / shape.channels) as f64
-            * y.cut.count() as f64
-            * x.cut.count() as f64;
-        let column = (shape.rows * shape.channels) as f64;
-        let (used, wanted) = (x.cut.used(x.cut.step) as f64, x.cut.wanted(x.cut.step) as f64);
-        let elements = column * shape.columns as f64;
-        let spill = ((elements * size as f64 / 300e3).log2().max(0.0)) * 1.5;
-        let vectors =
-            column * (used + wanted) * (y.stages + 3.0) + elements * (2.0 * x.stages + 9.0 + spill);
-        let gathered = if shape.channels == grid.channels { 0.0 } else { 2.0 * elements };
-        tiles * (vectors / lanes as f64 + gathered + 150.0 * shape.rows as f64 + 2000.0)
-    }
 }

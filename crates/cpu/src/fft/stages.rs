@@ -8,7 +8,8 @@ use std::f64::consts::FRAC_PI_2;
 
 use super::Real;
 
-/// The radices whose product is `len`, largest first, in as few stages as there can be.
+/// The radices whose product is `len`, in as few stages as there can be. Powers of two come last, so that the
+/// blocks of early stages are whole numbers of vectors.
 pub(super) fn radices(len: usize) -> impl Iterator<Item = usize> + Clone {
     let power = |prime: usize| (1..).take_while(|&n| len.is_multiple_of(prime.pow(n))).count();
     let (twos, threes, fives) = (power(2), power(3), power(5));
@@ -23,7 +24,7 @@ pub(super) fn radices(len: usize) -> impl Iterator<Item = usize> + Clone {
             ((twos - 2 * fours) / 3, fours, 0)
         }
     };
-    [(8, eights), (6, sixes), (5, fives), (4, fours), (3, threes - sixes), (2, lone)]
+    [(5, fives), (6, sixes), (3, threes - sixes), (8, eights), (4, fours), (2, lone)]
         .into_iter()
         .flat_map(|(radix, count)| std::iter::repeat_n(radix, count))
 }

@@ -108,7 +108,7 @@ fn wild_shapes_of_any_magnitude_leave_the_rest_alone() {
 #[test]
 fn each_channel_keeps_its_own_level() {
     at_each_level(220, |cpu, rng| {
-        for channels in 2..=5 {
+        for channels in [2, 3, 4, 7, 9] {
             let case =
                 forced(DType::F32, Shape::new(70, 90).channels(channels), smoothing(rng, (5, 7)));
             // The faintest channel is the commonest magnitude, and so sets the array's level.
