@@ -179,6 +179,11 @@ impl Case {
         array
     }
 
+    /// An array for the result.
+    pub fn blank_output(&self) -> Array {
+        Array::marked(self.output.0, oracle::output_shape(self), self.output.1)
+    }
+
     /// Lets `run` fill the output from the input, and panics unless the result keeps the accuracy contract
     /// and nothing else was written.
     pub fn check(&self, run: impl FnOnce(&Filter, &Array, &mut Array) -> Result<()>) {
@@ -191,7 +196,7 @@ impl Case {
         input: &Array,
         run: impl FnOnce(&Filter, &Array, &mut Array) -> Result<()>,
     ) {
-        let mut output = Array::marked(self.output.0, oracle::output_shape(self), self.output.1);
+        let mut output = self.blank_output();
         let verdict = run(&self.filter(), input, &mut output)
             .map_err(|error| error.to_string())
             .and_then(|()| oracle::compare(self, input.view(), output.view()));

@@ -62,7 +62,7 @@ impl<T: Real> Pipeline<T> {
         let kept_rows = if guard.tame { 0 } else { y.step };
         let pipeline = Self {
             points: slot.table::<u8>(transform.bytes),
-            kept: slot.reserve(kept_rows, x.wanted(x.step) * shape.channels, size_of::<T>()),
+            kept: slot.reserve(kept_rows, x.kept() * shape.channels, size_of::<T>()),
             masks: slot.reserve(Masks::STRINGS, Masks::words(shape), size_of::<u64>()),
             findings: slot.table::<Findings>(transform.groups()),
             level,

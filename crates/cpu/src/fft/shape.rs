@@ -69,6 +69,11 @@ impl Cut {
         (outputs - 1) * self.advance + 1
     }
 
+    /// The points of a row of kept results, over which loops run in whole vectors.
+    pub const fn kept(&self) -> usize {
+        self.wanted(self.step).next_multiple_of(product::POINTS)
+    }
+
     /// The points that some outputs read.
     pub const fn used(&self, outputs: usize) -> usize {
         self.wanted(outputs) + self.taps - 1
@@ -156,8 +161,7 @@ fn needs(shape: Shape, (y, x): (Cut, Cut), size: usize, tame: bool, retries: boo
     let [rows, columns, channels, size] =
         [shape.rows, shape.columns, shape.channels, size].map(|n| n as f64);
     let row = columns * channels * size + 400.0;
-    let kept =
-        if tame { 0.0 } else { y.step as f64 * (row * x.wanted(x.step) as f64 / columns + 400.0) };
+    let kept = if tame { 0.0 } else { y.step as f64 * (row * x.kept() as f64 / columns + 400.0) };
     let tile = (rows + 16.0) * row;
     let (spectra, further) = if retries { (3.0, tile) } else { (1.0, kept) };
     (spectra * rows * columns * size, tile * (1.0 + 0.625 / size) + further)

@@ -225,6 +225,18 @@ fn memory_stays_within_three_padded_images() {
 }
 
 #[test]
+fn a_large_kernel_on_a_small_image_takes_a_few_mebibytes() {
+    let case =
+        forced(DType::F64, Shape::new(128, 128), smoothing(&mut Rng::with_seed(2), (101, 101)));
+    let (filter, input, mut output) = (case.filter(), case.input(), output_for(&case));
+    let peak = peak_of(usize::MAX, || {
+        let plan = plan(&Cpu::new(), &filter, &input, &output).unwrap();
+        plan.run(input.view(), output.view_mut()).unwrap();
+    });
+    assert!(peak < 2 << 20, "{peak} bytes");
+}
+
+#[test]
 fn a_spectrum_that_cannot_be_had_is_an_error() {
     let case = blur(DType::F32, Shape::new(10, 10), (1500, 1500));
     let (filter, input, output) = (case.filter(), case.input(), output_for(&case));
