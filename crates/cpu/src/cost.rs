@@ -32,10 +32,15 @@ impl Costs for Cpu {
     }
 }
 
-/// How many threads a recipe is worth.
-pub(crate) fn threads(cpu: &Cpu, problem: &Problem, recipe: &Recipe) -> usize {
+/// The seconds that a recipe would take one thread.
+pub(crate) fn alone(cpu: &Cpu, problem: &Problem, recipe: &Recipe) -> f64 {
     let (compute, memory) = one_core(cpu, problem, recipe);
-    (((compute + memory) / SECONDS_PER_THREAD) as usize).clamp(1, cpu.threads())
+    compute + memory
+}
+
+/// How many threads so many seconds of work are worth.
+pub(crate) fn threads(cpu: &Cpu, seconds: f64) -> usize {
+    ((seconds / SECONDS_PER_THREAD) as usize).clamp(1, cpu.threads())
 }
 
 /// Whether to write past the cache. That saves fetching the output's lines, but takes a pass of its own, so

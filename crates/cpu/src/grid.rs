@@ -16,11 +16,13 @@ pub(crate) struct Side {
     pub channel: isize,
     /// Whether a row's elements are consecutive.
     pub packed: bool,
+    /// Whether they fill the row's memory, in any order.
+    pub dense: bool,
 }
 
 impl Side {
     fn new(layout: Layout) -> Self {
-        let size = layout.dtype().size() as isize;
+        let (size, channels) = (layout.dtype().size() as isize, layout.shape().channels as isize);
         let [plane, row, column, channel] = layout.strides().to_array().map(|step| step * size);
         Self {
             dtype: layout.dtype(),
@@ -29,6 +31,8 @@ impl Side {
             column,
             channel,
             packed: layout.has_packed_rows(),
+            dense: Some(column.abs()) == channels.checked_mul(size)
+                && (channels == 1 || channel.abs() == size),
         }
     }
 }
@@ -163,6 +167,7 @@ impl Grid {
                 (side.row, side.column) = (side.column, side.row);
             }
             side.packed &= !transposed && group == 1;
+            side.dense &= !transposed && group == 1;
         }
         let ([input, output], channels) = (sides, channels * group);
         let (phases, fold) = (Phases::of(&y), y.fold());

@@ -41,13 +41,15 @@ pub(crate) struct Setup {
     /// Whether to write the output past the cache.
     pub streams: bool,
     pub threads: usize,
+    /// What the work is expected to take one thread.
+    seconds: f64,
     /// The rule for the writer, where missing pixels are interpolated.
     pub division: Option<Division>,
 }
 
 impl Setup {
     pub fn tiling(&self, wishes: Wishes) -> Tiling {
-        Tiling::new(&self.grid, wishes, self.threads)
+        Tiling::new(&self.grid, wishes, self.threads, self.seconds)
     }
 }
 
@@ -68,7 +70,8 @@ pub struct Plan {
 
 impl Plan {
     pub(crate) fn new(cpu: &Cpu, problem: Problem, recipe: Recipe) -> Result<Self> {
-        let threads = cost::threads(cpu, &problem, &recipe);
+        let seconds = cost::alone(cpu, &problem, &recipe);
+        let threads = cost::threads(cpu, seconds);
         let division = problem
             .interpolates()
             .then(|| problem.interpolation())
@@ -81,6 +84,7 @@ impl Plan {
             space: Space::default(),
             streams: cost::streams(&problem, &recipe, threads),
             threads,
+            seconds,
         };
         let work = match &recipe.algorithm {
             _ if problem.output().shape().is_empty() => Work::None,

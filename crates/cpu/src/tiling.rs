@@ -31,9 +31,12 @@ pub(crate) struct Tiling {
 const GRAIN: usize = 64;
 /// The fixed cost of a row, in elements.
 const ROW_OVERHEAD: f64 = 96.0;
+/// What a row loses when two threads that work side by side fight over the cache lines where they meet.
+const SEAM_SECONDS: f64 = 150e-9;
 
 impl Tiling {
-    pub fn new(grid: &Grid, wishes: Wishes, threads: usize) -> Self {
+    /// For work that would take one thread so many `seconds`.
+    pub fn new(grid: &Grid, wishes: Wishes, threads: usize, seconds: f64) -> Self {
         let phases = grid.phases.count.min(grid.y.output);
         let (rows, columns) = (grid.y.output.div_ceil(phases), grid.x.output);
         let grain = if grid.channels <= 4 { GRAIN } else { GRAIN.div_ceil(grid.channels) };
@@ -55,8 +58,13 @@ impl Tiling {
         if threads == 1 {
             return fewest;
         }
+        let elements = [grid.planes.div_ceil(grid.group), grid.y.output, columns, grid.channels];
+        let seconds_per_element =
+            seconds / elements.map(|count| count as f64).iter().product::<f64>();
         let time = |tiling: &Self| {
-            let overhead = wishes.extra_columns + ROW_OVERHEAD / grid.channels as f64;
+            let side_by_side = tiling.strips > 1 && tiling.bands < threads;
+            let seam = if side_by_side { SEAM_SECONDS / seconds_per_element } else { 0.0 };
+            let overhead = wishes.extra_columns + (ROW_OVERHEAD + seam) / grid.channels as f64;
             let tile = (tiling.band as f64 + wishes.extra_rows) * (tiling.strip as f64 + overhead);
             // Threads start and run unevenly, so some wait for part of a tile at the end.
             tile * (tiling.count.div_ceil(threads) as f64 + 0.4)
@@ -74,10 +82,10 @@ impl Tiling {
         best
     }
 
-    /// Neighbouring indices lie side by side, so that threads share the input rows that they fetch.
+    /// Neighbouring indices lie one below the other, so that threads do not write the same rows at the same time.
     pub fn tile(&self, grid: &Grid, index: usize) -> Tile {
-        let (index, strip) = (index / self.strips, index % self.strips);
         let (index, band) = (index / self.bands, index % self.bands);
+        let (index, strip) = (index / self.strips, index % self.strips);
         let (plane, phase) = (index / self.phases * grid.group, index % self.phases);
         let rows = (grid.y.output - phase).div_ceil(grid.phases.count);
         Tile {

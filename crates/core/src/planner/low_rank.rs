@@ -15,8 +15,7 @@ pub struct Term {
 /// More terms than this lose to a transform.
 const MAX_TERMS: usize = 4;
 
-/// Terms whose sum is within `tolerance` of the weights, as a share of their L1 norm, and that have no taps where
-/// the weights have none.
+/// Terms whose sum is within `tolerance` of the weights, as a share of their L1 norm.
 ///
 /// Each term is the row and the column through the largest weight that is left. Unlike a truncated SVD, that keeps
 /// a row or column of zeros exactly zero, and costs one sweep a term.
@@ -38,10 +37,15 @@ fn approximate(weights: &[f64], columns: usize, tolerance: f64) -> Option<Vec<Te
         }
         terms.push(Term { column, row });
     }
+    Some(terms)
+}
+
+/// Whether the terms have taps exactly where the weights do, so that a NaN reaches the same outputs.
+fn has_footprint(terms: &[Term], weights: &[f64], columns: usize) -> bool {
     let reads = |i: usize| {
         terms.iter().any(|term| term.column[i / columns] != 0.0 && term.row[i % columns] != 0.0)
     };
-    weights.iter().enumerate().all(|(i, &weight)| reads(i) == (weight != 0.0)).then_some(terms)
+    weights.iter().enumerate().all(|(i, &weight)| reads(i) == (weight != 0.0))
 }
 
 pub(super) fn recipe(problem: &Problem) -> Option<Recipe> {
@@ -53,6 +57,12 @@ pub(super) fn recipe(problem: &Problem) -> Option<Recipe> {
     let must_be_exact = problem.input().dtype().is_integer()
         && (all_whole(&weights) || uniform_weight(kernel).is_some());
     let mut terms = approximate(&weights, kernel.columns(), residual).filter(|_| !must_be_exact)?;
+    // Bytes are never far above the image's ordinary level, so terms may cancel where the kernel has a zero.
+    let (low, high) = problem.input().dtype().range();
+    let is_tame = high - low == 255.0 && (low..=high).contains(&problem.cval());
+    if !is_tame && !has_footprint(&terms, &weights, kernel.columns()) {
+        return None;
+    }
 
     let gains: Vec<f64> = terms.iter().map(|term| l1_norm(&term.column)).collect();
     let positive = |taps: &[f64]| taps.iter().all(|&tap| tap >= 0.0);

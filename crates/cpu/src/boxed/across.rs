@@ -4,7 +4,7 @@ use std::array;
 
 use faltung_core::DType;
 
-use super::add::Adder;
+use super::add::{Adder, Mean};
 use crate::grid::gcd;
 use crate::plan::Setup;
 use crate::scratch::{Buffer, LINE, Scratch};
@@ -75,38 +75,45 @@ impl Across {
         unsafe { start.write_bytes(0, self.line(scratch).addr() - start.addr()) };
     }
 
-    /// The sums of the windows in a line of `len` elements, which stays as it is. One pass prefetches.
+    /// The sums of the windows in a line of `len` elements, which stays as it is. The last pass
+    /// writes them or their means to `row` if it can, and the passes share out the prefetching of two lines.
     ///
     /// # Safety
-    /// `scratch` is prepared, and the line holds a window and is no longer than was reserved.
+    /// `scratch` is prepared, the line holds a window and is no longer than was reserved, and the
+    /// sums are writable in `row`.
     pub unsafe fn sum(
         &self,
         scratch: Scratch,
         len: usize,
-        mut ahead: Option<Ahead<1>>,
+        row: Option<(*mut u8, Option<Mean>)>,
+        ahead: [Option<Ahead<1>>; 2],
     ) -> *const u8 {
         let (line, step) = (self.line(scratch).cast_const(), self.step);
         let tap =
             |line: *const u8, tap: usize| line.wrapping_add(tap * step * self.adder.dtype.size());
         let [mut to, mut spare] = [1, 2].map(|row| scratch.row(self.lines, row));
+        let outputs = len - (self.taps - 1) * step;
+        let row = row.filter(|_| outputs >= self.adder.block());
         match self.scheme {
             Scheme::Tree(ref growths) => {
                 let (mut sums, mut window) = (line, 1);
-                for &Growth { copies, singles } in growths {
+                for (pass, &Growth { copies, singles }) in growths.iter().enumerate() {
                     let terms: [_; 2 * SHORT] = array::from_fn(|i| match i.checked_sub(copies) {
                         None => tap(sums, i * window),
                         Some(single) => tap(line, copies * window + single),
                     });
                     window = copies * window + singles;
+                    let (terms, ahead) =
+                        (&terms[..copies + singles], share(ahead, len, pass, growths.len()));
+                    let (row, mean) = row.filter(|_| window == self.taps).unwrap_or((to, None));
+                    to = row;
                     // SAFETY: every window that is summed lies within the line.
                     unsafe {
-                        self.adder.sum(
-                            &terms[..copies + singles],
-                            to,
-                            len - (window - 1) * step,
-                            ahead.take(),
-                        )
-                    };
+                        match mean {
+                            Some(mean) => self.adder.mean(mean, terms, to, outputs, ahead),
+                            None => self.adder.sum(terms, to, len - (window - 1) * step, ahead),
+                        }
+                    }
                     (sums, to, spare) = (to, spare, to);
                 }
                 sums
@@ -126,16 +133,26 @@ impl Across {
                 }
                 let terms = array::from_fn(|i| tap(groups, i * group));
                 self.adder.accumulate(&terms, spare, len + step, self.margin);
-                self.adder.difference(
-                    &[tap(spare, self.taps), spare],
-                    to,
-                    len - (self.taps - 1) * step,
-                    ahead,
-                );
+                to = row.map_or(to, |(row, _)| row);
+                self.adder.difference(&[tap(spare, self.taps), spare], to, outputs, ahead[1]);
                 to
             },
         }
     }
+}
+
+/// The part of two lines of `len` elements that one of several passes prefetches. Memory is slower than any one
+/// pass, so it must be kept busy during all of them.
+fn share(lines: [Option<Ahead<1>>; 2], len: usize, pass: usize, passes: usize) -> Option<Ahead<1>> {
+    let [Some(first), Some(second)] = lines else { return lines.into_iter().flatten().nth(pass) };
+    let for_first = passes.div_ceil(2);
+    let (Ahead { rows: [row], size }, pass, passes) = if pass < for_first {
+        (first, pass, for_first)
+    } else {
+        (second, pass - for_first, passes - for_first)
+    };
+    let size = size / passes.min(2);
+    (pass < 2).then(|| Ahead { rows: [row.wrapping_add(pass * len * size)], size })
 }
 
 /// What a vector of window sums takes.

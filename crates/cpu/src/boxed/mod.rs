@@ -2,7 +2,8 @@
 
 mod across;
 mod add;
-mod down;
+mod blocks;
+mod running;
 
 use std::ops::Range;
 use std::slice;
@@ -10,17 +11,40 @@ use std::slice;
 use faltung_core::{Arithmetic, Axis, Border, DType, Problem, Recipe};
 
 use self::across::Across;
-use self::down::{Blocks, Down, Running};
+use self::add::Mean;
+use self::blocks::Blocks;
+use self::running::Running;
 use crate::convert::{Conversion, fill};
 use crate::cost::Pace;
 use crate::grid::{Arrays, Grid, Strip, Tile};
 use crate::plan::{Built, Setup, Worker};
-use crate::rows::Writer;
+use crate::rows::{Reader, Writer};
 use crate::scratch::{Buffer, Scratch};
 use crate::tiling::Wishes;
+use crate::vector::Ahead;
 
 /// The lines of a strip stay in the first-level cache, unless the window is too wide for that.
 const LINE_BYTES: usize = 8 << 10;
+
+type Context<'a> = (&'a Grid, Scratch, Arrays, &'a Tile);
+
+/// Window sums down the columns of a strip, at a cost that does not depend on the window's height.
+trait Down: Send + Sync {
+    fn reader(&self) -> &Reader;
+
+    /// For each of the tile's rows, writes the sums of `len` columns to `sums` and calls `emit`, which
+    /// leaves them as they are and prefetches the input that it is given.
+    ///
+    /// # Safety
+    /// The reader is prepared for `len` elements, and `sums` is a line of scratch that holds as many.
+    unsafe fn sweep(
+        &self,
+        context: Context,
+        sums: *mut u8,
+        len: usize,
+        emit: impl FnMut(usize, Option<Ahead<1>>),
+    );
+}
 
 /// The positions that a strip reads, and those among them whose columns are summed. The others are border,
 /// and copy their sums.
@@ -61,6 +85,8 @@ struct BoxSum<D> {
     kept: Buffer,
     copy: Conversion,
     writer: Writer,
+    /// Does what the writer would, within the last pass across.
+    mean: Option<Mean>,
 }
 
 /// The types of the sums down the columns and of those across them.
@@ -81,7 +107,7 @@ fn sum_types(grid: &Grid, problem: &Problem, recipe: &Recipe) -> (DType, DType) 
 pub(crate) fn pace(grid: &Grid, problem: &Problem, recipe: &Recipe) -> Pace {
     let (down, across) = sum_types(grid, problem, recipe);
     let [down_vectors, vectors] = [down, across].map(|dtype| dtype.size() as f64 / 4.0);
-    let read = down_vectors * down::nanoseconds(grid.y.taps, down);
+    let read = down_vectors * if down.is_integer() { 0.7 } else { 2.0 };
     let written = vectors * across::nanoseconds(grid.x.taps, down == DType::I32) + 0.5;
     let width = grid.x.stride as f64 + grid.x.reach() as f64 / grid.x.output as f64;
     Pace { read: read * grid.x.stride as f64, written: written * width }
@@ -120,11 +146,16 @@ impl<D: Down> BoxSum<D> {
         (columns, dtype): (DType, DType),
         scales: (f64, f64),
     ) -> Self {
-        let Grid { y, x, channels, .. } = setup.grid;
+        let Grid { y, x, channels, cval, .. } = setup.grid;
         let read = ((strip - 1) * x.stride + x.reach() + 1).saturating_mul(channels);
         let kept = if x.stride > 1 { strip * channels } else { 0 };
         // So many sums of 31 bits still add up exactly in `f64`.
         let subtracts = dtype == DType::I32 || columns == DType::I32 && read < 1 << 22;
+        let writer = Writer::new(setup, strip, dtype, scales.1);
+        let to_bytes = dtype == DType::U16
+            && setup.grid.output.dtype == DType::U8
+            && cval <= 255.0
+            && writer.is_in_place();
         Self {
             dtype,
             constant_sum: setup.grid.constant().map(|part| part * scales.0 * y.taps as f64),
@@ -140,7 +171,8 @@ impl<D: Down> BoxSum<D> {
             offsets: [read, kept].map(|len| setup.space.table::<isize>(len)),
             kept: setup.space.reserve(1, kept, dtype.size()),
             copy: Conversion::new(setup.level, dtype, dtype, 1.0),
-            writer: Writer::new(setup, strip, dtype, scales.1),
+            writer,
+            mean: Mean::new(y.taps * x.taps, scales.1).filter(|_| to_bytes),
         }
     }
 }
@@ -191,7 +223,7 @@ impl<D: Down> Worker for BoxSum<D> {
             let (summed, read) = (*scratch.table::<Reach>(self.reach)).elements(grid.channels);
             let inside = line.add(summed.start * size);
             let columns = self.widened.map_or(inside, |(columns, _)| scratch.row(columns, 0));
-            self.down.sweep((grid, scratch, arrays, tile), columns, summed.len(), |row| {
+            self.down.sweep((grid, scratch, arrays, tile), columns, summed.len(), |row, input| {
                 if let Some((_, conversion)) = &self.widened {
                     conversion.run(columns, inside, summed.len());
                 }
@@ -210,11 +242,21 @@ impl<D: Down> Worker for BoxSum<D> {
                     }
                 }
                 let row = grid.output_row(arrays, tile, row);
+                let in_place =
+                    grid.x.stride == 1 && (self.writer.is_transparent() || self.mean.is_some());
+                let next =
+                    row.wrapping_offset(grid.output.row.wrapping_mul(grid.phases.count as isize));
+                let output = (self.writer.ahead_size().filter(|_| grid.x.stride == 1))
+                    .map(|size| Ahead { rows: [next.cast_const()], size });
                 let mut sums = self.across.sum(
                     scratch,
                     read,
-                    self.writer.ahead(row).filter(|_| grid.x.stride == 1),
+                    in_place.then_some((row, self.mean)),
+                    [input, output],
                 );
+                if sums == row {
+                    return;
+                }
                 if grid.x.stride > 1 {
                     self.copy.gather(
                         sums,

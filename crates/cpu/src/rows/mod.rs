@@ -2,6 +2,7 @@
 //! the output. Whatever is not consecutive in memory goes through a table of offsets.
 
 mod reader;
+mod shuffle;
 mod writer;
 
 pub(crate) use self::reader::{Loan, Reader, Spans};

@@ -3,8 +3,9 @@
 use std::ops::Range;
 use std::slice;
 
-use faltung_core::{Axis, Border, DType};
+use faltung_core::{Axis, Border, DType, with_element};
 
+use super::shuffle::Shuffle;
 use crate::convert::{Conversion, fill};
 use crate::grid::{Grid, Phases, Strip};
 use crate::missing::Pairing;
@@ -70,14 +71,52 @@ struct Span {
     source: isize,
 }
 
+impl Span {
+    /// The inside, before and after a `skipped` part.
+    #[inline(always)]
+    fn without(&self, skipped: &Range<usize>) -> [Range<usize>; 2] {
+        let Range { start, end } = self.inside;
+        [start..skipped.start, skipped.end.max(start)..end]
+    }
+}
+
+type CopySpan = unsafe fn(&Span, *const isize, *const u8, *mut u8, &Range<usize>);
+
+/// Reads a span whose inside is consecutive and whose border is gathered, and converts nothing.
+///
+/// # Safety
+/// As for [`Reader::read_rest`], with the reader's table of offsets.
+unsafe fn copy_span<T: Copy>(
+    span: &Span,
+    offsets: *const isize,
+    row: *const u8,
+    line: *mut u8,
+    skipped: &Range<usize>,
+) {
+    let (Span { all, inside, source }, line) = (span.clone(), line.cast::<T>());
+    // SAFETY: the caller's promise.
+    unsafe {
+        for edge in [all.start..inside.start, inside.end..all.end] {
+            edge.for_each(|x| *line.add(x) = *row.offset(*offsets.add(x)).cast::<T>());
+        }
+        for part in span.without(skipped).into_iter().filter(|part| !part.is_empty()) {
+            let from = row.offset(source).cast::<T>().add(part.start - inside.start);
+            from.copy_to_nonoverlapping(line.add(part.start), part.len());
+        }
+    }
+}
+
 /// Turns rows of the input into lines.
 #[derive(Debug)]
 pub(crate) struct Reader {
     layout: Spans,
     stride: usize,
     consecutive: bool,
+    shuffle: Option<Shuffle>,
     /// Whether the inside of a line is a plain copy of a part of the row.
     lends: bool,
+    /// [`copy_span`], where it serves. On small images the general way takes as long as the filter.
+    copy: Option<CopySpan>,
     input_size: usize,
     constant: bool,
     cval: [f64; 2],
@@ -99,11 +138,15 @@ impl Reader {
         let consecutive = input.packed && stride == 1;
         let conversion =
             Conversion::new(level, input.dtype, dtype, if parts == 2 { 1.0 } else { scale });
+        let lends = consecutive && conversion.is_copy && layout.count == 1 && parts == 1;
         Self {
             layout,
             stride,
             consecutive,
-            lends: consecutive && conversion.is_copy && layout.count == 1 && parts == 1,
+            shuffle: (!consecutive).then(|| Shuffle::new(level, &setup.grid, stride)).flatten(),
+            lends,
+            copy: (lends && x.border != Border::Constant)
+                .then(|| with_element!(dtype, T => copy_span::<T> as CopySpan)),
             input_size: input.dtype.size(),
             constant: x.border == Border::Constant,
             cval: setup.grid.constant().map(|part| part * scale),
@@ -145,7 +188,7 @@ impl Reader {
                     let columns = edge.clone().filter_map(|pixel| fold.source(position(pixel)));
                     grid.list_offsets(&grid.input, strip.planes, columns, table(edge.start));
                 }
-                if !self.consecutive {
+                if !self.consecutive && self.shuffle(inside.len() * channels).is_none() {
                     let columns = inside.clone().map(|pixel| position(pixel) as usize);
                     grid.list_offsets(&grid.input, strip.planes, columns, table(inside.start));
                 }
@@ -200,7 +243,7 @@ impl Reader {
     ///
     /// # Safety
     /// As for `read`, and the loan is for the same strip.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn read_rest(
         &self,
         scratch: Scratch,
@@ -210,6 +253,10 @@ impl Reader {
     ) {
         // SAFETY: the caller's promise.
         unsafe {
+            if let (Some(copy), Some(row)) = (self.copy, row) {
+                let (span, offsets) = (&*scratch.table(self.spans), scratch.table(self.offsets));
+                return copy(span, offsets, row, line, &loan.skipped);
+            }
             for span in self.spans(scratch) {
                 self.read_span(scratch, span, row, line, loan.skipped.clone());
             }
@@ -263,6 +310,12 @@ impl Reader {
         line
     }
 
+    /// The shuffle, if it takes the inside of a span of `len` elements.
+    #[inline]
+    fn shuffle(&self, len: usize) -> Option<&Shuffle> {
+        self.shuffle.as_ref().filter(|shuffle| shuffle.serves(len))
+    }
+
     #[inline]
     unsafe fn spans(&self, scratch: Scratch) -> &[Span] {
         // SAFETY: `prepare` has written them.
@@ -309,10 +362,13 @@ impl Reader {
                     (false, false) => gather(edge),
                 }
             }
-            if !self.consecutive {
+            if let Some(shuffle) = self.shuffle(inside.len()) {
+                shuffle.run(&self.conversion, row.offset(source), converted(&inside), inside.len());
+                return pair(converted(&inside), inside);
+            } else if !self.consecutive {
                 return gather(inside);
             }
-            for part in [inside.start..skipped.start, skipped.end.max(inside.start)..inside.end] {
+            for part in span.without(&skipped) {
                 if !part.is_empty() {
                     let mut from =
                         row.offset(source).add((part.start - inside.start) * self.input_size);

@@ -11,7 +11,7 @@ use crate::level::vectorized;
 use crate::missing::{Division, Pairing};
 use crate::plan::Setup;
 use crate::scratch::{Buffer, Scratch};
-use crate::vector::{Ahead, stream};
+use crate::vector::stream;
 
 /// How a converted line reaches its row.
 #[derive(Debug, Clone, Copy)]
@@ -61,10 +61,10 @@ impl Writer {
         }
     }
 
-    /// Prefetches the part of a row that is about to be written, where that helps.
-    pub fn ahead(&self, row: *mut u8) -> Option<Ahead<1>> {
+    /// The bytes of a row for each element of a line, where prefetching the row helps.
+    pub fn ahead_size(&self) -> Option<usize> {
         let size = self.conversion.size >> u8::from(self.division.is_some());
-        matches!(self.route, Route::InPlace).then_some(Ahead { rows: [row], size })
+        self.is_in_place().then_some(size)
     }
 
     /// Whether a line is best computed in its row, and not written at all.
@@ -72,8 +72,13 @@ impl Writer {
         self.division.is_none() && self.only_copies()
     }
 
+    /// Whether a row's elements are consecutive and written with ordinary stores.
+    pub const fn is_in_place(&self) -> bool {
+        matches!(self.route, Route::InPlace)
+    }
+
     const fn only_copies(&self) -> bool {
-        self.conversion.is_copy && matches!(self.route, Route::InPlace)
+        self.conversion.is_copy && self.is_in_place()
     }
 
     /// # Safety

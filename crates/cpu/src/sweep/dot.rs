@@ -54,7 +54,7 @@ pub(crate) const fn has_many_registers(vector_bytes: usize) -> bool {
     vector_bytes == 64 || cfg!(target_arch = "aarch64")
 }
 
-/// Taps that lie one below the other.
+/// Taps that lie one below the other, as many lines apart as a block's rows do.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Column {
     /// The first line that the block's first row reads.
@@ -83,12 +83,13 @@ pub(crate) struct Dot<'a, L: Lane> {
 }
 
 /// The rows that are being computed.
+#[derive(Clone, Copy)]
 pub(crate) struct Target {
     pub rows: [*mut u8; TALLEST_BLOCK],
     /// Rows from here on are not needed, but can be written.
     pub height: usize,
-    /// How many bytes after a place in the rows lies one that will be written soon.
-    pub next: isize,
+    /// The rows of the output that will be written next.
+    pub next: Ahead<TALLEST_BLOCK>,
     /// The elements in a row.
     pub len: usize,
 }
@@ -117,10 +118,13 @@ impl<L: Lane> Dot<'_, L> {
     #[inline(always)]
     unsafe fn sweep<S: Simd, const ROWS: usize>(&self, simd: S) {
         let width = VECTORS * S::u8s::LEN / L::SIZE;
-        let (ahead, rows) = (*self.ahead, self.target.rows);
+        let (ahead, Target { rows, next, .. }) = (*self.ahead, *self.target);
         for x in overlapping(self.part.len(), width) {
             let x = self.part.start + x;
             ahead.fetch(ROWS, x, width, L::PIXEL_SIZE);
+            if next.size > 0 {
+                next.fetch(ROWS, x, width, L::PIXEL_SIZE);
+            }
             let mut block = Block::<S, L, ROWS> {
                 simd,
                 sums: [[L::Vector::splat(simd, self.initial); VECTORS]; ROWS],
@@ -131,7 +135,7 @@ impl<L: Lane> Dot<'_, L> {
                 for column in self.shared {
                     block.add_column(
                         self.window.as_ptr().add(column.line),
-                        column.count,
+                        (column.count, self.advance),
                         column.offset + x * L::SIZE,
                     );
                 }
@@ -184,7 +188,12 @@ impl<S: Simd, L: Lane, const ROWS: usize> Block<S, L, ROWS> {
     /// Walks down the lines. The rows join one after the other and leave in the same order, and each takes
     /// over the weight that the row above it has just used.
     #[inline(always)]
-    unsafe fn add_column(&mut self, mut line: *const *mut u8, count: usize, offset: usize) {
+    unsafe fn add_column(
+        &mut self,
+        mut line: *const *mut u8,
+        (count, advance): (usize, usize),
+        offset: usize,
+    ) {
         let mut weights = [L::Vector::splat(self.simd, Default::default()); ROWS];
         macro_rules! step {
             ($rows:expr) => {
@@ -198,7 +207,7 @@ impl<S: Simd, L: Lane, const ROWS: usize> Block<S, L, ROWS> {
                     }
                 }
                 let input = (*line).wrapping_add(offset);
-                line = line.add(1);
+                line = line.wrapping_add(advance);
                 for v in LOAD_ORDER {
                     let input = load(self.simd, input.add(v * S::u8s::LEN));
                     for row in rows.clone() {

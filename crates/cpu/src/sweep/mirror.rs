@@ -21,7 +21,7 @@ use crate::level::vectorized;
 use crate::plan::{Built, Setup};
 use crate::rows::{Reader, Spans};
 use crate::scratch::{Buffer, LINE, Scratch};
-use crate::vector::{prefetch_bytes, store};
+use crate::vector::{Ahead, store};
 
 /// The most units in a step. The first pass starts half a step early, in a margin of one cache line.
 const MAX_UNITS: usize = 7;
@@ -330,7 +330,7 @@ impl<F: Fold> Mirror<F> {
         let (bytes, width) =
             (target.len * F::PIXEL_SIZE, 2 * S::u8s::LEN / F::SIZE * F::PIXEL_SIZE);
         let (shuffle, rounding) = (self.shuffle, self.down.rounding);
-        let (whole, next) = (bytes / width, target.next);
+        let (whole, elements) = (bytes / width, width / F::PIXEL_SIZE);
         let mut start = 0;
         while start < bytes.div_ceil(width) {
             // The ring has room for the rest of a block. A row has not, so that goes through the tail.
@@ -342,6 +342,10 @@ impl<F: Fold> Mirror<F> {
             };
             for top in (0..target.height.div_ceil(2)).map(|pair| 2 * pair) {
                 let rows = [top, top + 1].map(|row| target.rows[row]);
+                let next = Ahead {
+                    rows: [top, top + 1].map(|row| target.next.rows[row]),
+                    size: target.next.size,
+                };
                 let line = window[top + self.dropped[1]].cast_const();
                 let tail = [0, 1].map(|row| scratch.row(self.tail, row));
                 let to =
@@ -359,9 +363,9 @@ impl<F: Fold> Mirror<F> {
                         },
                         #[inline(always)]
                         |block, sums| {
+                            next.fetch(2, block * elements, elements, F::PIXEL_SIZE);
                             for (to, planes) in to.into_iter().zip(sums) {
                                 let to = to.wrapping_add(block * width);
-                                prefetch_bytes(to.wrapping_offset(next), width);
                                 F::merge(simd, &shuffle, rounding, planes, to);
                             }
                         },

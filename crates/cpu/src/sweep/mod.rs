@@ -8,27 +8,28 @@ mod float;
 mod fold;
 mod mirror;
 mod stencil;
+mod terms;
 
 use std::{array, slice};
 
 use faltung_core::{Arithmetic, DType, Recipe};
 
 use self::dot::Target;
-pub(crate) use self::float::Float;
+pub(crate) use self::float::{Float, one_nan};
 use crate::cost::Pace;
 use crate::grid::{Arrays, Grid, Strip, Tile};
 use crate::plan::{Built, Setup, Worker};
 use crate::rows::{Loan, Reader, Writer};
-use crate::scratch::{Buffer, Scratch};
+use crate::scratch::{Buffer, LINE, Scratch};
 use crate::tiling::{Tiling, Wishes};
-use crate::vector::Ahead;
+use crate::vector::{Ahead, prefetch_bytes};
 
 /// The fastest passes that keep the contract for a direct, separable or low-rank recipe.
 pub(crate) fn build(setup: &mut Setup, recipe: &Recipe) -> Built {
     let special = bytes::build(setup, recipe).or_else(|| mirror::build(setup, recipe));
     special.unwrap_or_else(|| match recipe.arithmetic {
-        Arithmetic::F64 => float::build::<f64>(setup, recipe),
-        Arithmetic::F32 | Arithmetic::I32 => float::build::<f32>(setup, recipe),
+        Arithmetic::F64 => terms::build::<f64>(setup, recipe),
+        Arithmetic::F32 | Arithmetic::I32 => terms::build::<f32>(setup, recipe),
     })
 }
 
@@ -40,11 +41,13 @@ const MAX_LINE_BYTES: usize = 32 << 10;
 const SPARE_LINES: usize = 32;
 /// Shorter rows are left to the hardware's prefetcher.
 const MIN_PREFETCHED: usize = 256;
+/// So are the bytes of a halo beyond these.
+const MAX_PREFETCHED_HALO: usize = 1024;
 
 /// The pace of the passes that [`build`] chooses.
 pub(crate) fn pace(grid: &Grid, recipe: &Recipe) -> Pace {
     let special = bytes::pace(grid, recipe).or_else(|| mirror::pace(grid, recipe));
-    special.unwrap_or_else(|| float::pace(grid, recipe))
+    special.unwrap_or_else(|| terms::pace(grid, recipe))
 }
 
 /// Consecutive lines of the ring.
@@ -107,7 +110,7 @@ impl Source<'_> {
     ///
     /// # Safety
     /// The reader is prepared, and `line` holds one of its lines.
-    #[inline]
+    #[inline(always)]
     unsafe fn read(&self, row: usize, line: *mut u8) -> *const u8 {
         let row = self.row(row);
         // SAFETY: the caller's promise.
@@ -117,7 +120,7 @@ impl Source<'_> {
         }
     }
 
-    /// Prefetches `count` rows, after `skipped`.
+    /// Prefetches `count` rows, after `skipped`: their ends at once, and the rest as a loop passes over the tile.
     #[inline]
     fn ahead<const ROWS: usize>(&self, skipped: usize, count: usize) -> Ahead<ROWS> {
         let Grid { x, input, parts, .. } = self.grid;
@@ -125,10 +128,12 @@ impl Source<'_> {
         if input.packed && count > 0 && self.len >= MIN_PREFETCHED {
             let start = (x.position(self.tile.strip.columns.start, 0).max(0) as isize)
                 .wrapping_mul(input.column);
+            let halo = x.reach().saturating_mul(input.column as usize).min(MAX_PREFETCHED_HALO);
             ahead.size = input.dtype.size() * x.stride / parts;
             for (row, place) in ahead.rows.iter_mut().enumerate().take(count) {
                 *place =
                     self.row(skipped + row).unwrap_or(self.arrays.input).wrapping_offset(start);
+                prefetch_bytes(place.wrapping_add(self.len.wrapping_mul(ahead.size)), halo + LINE);
             }
         }
         ahead
@@ -176,7 +181,6 @@ struct Sweep<P> {
     /// The addresses of the ring's lines, twice over, so that any window is a slice.
     lines: Buffer,
     sums: Buffer,
-
     writer: Writer,
 }
 
@@ -196,7 +200,6 @@ impl<P: Passes> Sweep<P> {
             passes,
             reader,
             rhythm,
-
             ring: if rhythm.slides {
                 setup.space.pitched(lines, line_bytes)
             } else {
@@ -223,7 +226,6 @@ impl<P: Passes> Worker for Sweep<P> {
                 strip.columns.len(),
             );
             self.writer.prepare(grid, scratch, strip);
-
             for (entry, line) in (0..count).chain(0..count).enumerate() {
                 table.add(entry).write(scratch.row(self.ring, line));
             }
@@ -238,11 +240,15 @@ impl<P: Passes> Worker for Sweep<P> {
             writer.is_transparent() && passes.finishes_at_once() && len >= passes.block_width();
         let computed = if in_place { len } else { len.next_multiple_of(passes.block_width()) };
         let lines_out = rows_out * grid.advance() * lines_in / rows_in;
-        let next = if in_place {
+        // Rows that are computed in place are being written already, so those of the next block are fetched.
+        let lead = if in_place {
             grid.output.row.wrapping_mul((rows_out * grid.phases.count) as isize)
         } else {
             0
         };
+        // The hardware does that better, except for passes that slide, which write their rows in pieces.
+        let fetched =
+            writer.ahead_size().filter(|_| len >= MIN_PREFETCHED && (slides || !in_place));
         let number = tile.rows.start * grid.advance();
         // SAFETY: the scratch is prepared.
         let loan =
@@ -266,14 +272,24 @@ impl<P: Passes> Worker for Sweep<P> {
                     (source.number, filled) = (source.number + rows_in, filled + lines_in);
                 }
                 let height = rows_out.min(tile.rows.end - top);
+                let output = |row: usize| grid.output_row(arrays, tile, top + row.min(height - 1));
                 let rows = array::from_fn(|row| match in_place && row < height {
-                    true => grid.output_row(arrays, tile, top + row),
+                    true => output(row),
                     false => scratch.row(self.sums, row.min(rows_out - 1)),
                 });
+                let next = fetched.map_or(Ahead::none(scratch.start()), |size| Ahead {
+                    rows: array::from_fn(|row| output(row).wrapping_offset(lead).cast_const()),
+                    size,
+                });
+                if let Some(size) = fetched {
+                    next.rows[..height].iter().for_each(|row| {
+                        prefetch_bytes(row.wrapping_add(len * size).wrapping_sub(1), 1)
+                    });
+                }
                 let target = Target { rows, height, next, len: computed };
                 passes.combine(&source, &lines[oldest..][..window], &target);
                 for (row, &sums) in rows[..height].iter().enumerate().filter(|_| !in_place) {
-                    writer.write(scratch, sums, grid.output_row(arrays, tile, top + row), len);
+                    writer.write(scratch, sums, output(row), len);
                 }
                 (oldest, filled) = (wrap(oldest + lines_out), filled - lines_out);
             }

@@ -12,7 +12,7 @@ pub(super) struct Stencil<L: Lane> {
     level: SimdLevel,
     /// The height of a block.
     pub rows: usize,
-    /// The lines from one row's inputs to the next one's, where rows do not share them.
+    /// The lines from one row's inputs to the next one's, and so between the taps of a column.
     advance: usize,
     /// The columns whose loads the rows share, and then the single taps.
     columns: Vec<Column>,
@@ -42,11 +42,14 @@ impl<L: Lane> Stencil<L> {
         run_length: usize,
     ) -> Self {
         let rows = L::rows(level.bytes());
-        let shortest = if advance.is_some() { usize::MAX } else { (rows / L::STARTS - 1).max(1) };
+        // Under a stride, only one row starts in a line.
+        let shares = advance.is_none() || L::STARTS == 1;
+        let shortest = if shares { (rows / L::STARTS - 1).max(1) } else { usize::MAX };
+        let advance = advance.unwrap_or(1);
         let mut stencil = Self {
             level,
             rows,
-            advance: advance.unwrap_or(1),
+            advance,
             columns: Vec::with_capacity(table.columns),
             shared: 0,
             weights: Vec::with_capacity(table.lines * table.columns * L::STARTS),
@@ -55,14 +58,16 @@ impl<L: Lane> Stencil<L> {
         let mut room = run_length;
         for shared in [true, false] {
             let starts = if shared { L::STARTS } else { 1 };
-            for column in 0..table.columns {
-                let is_zero = |line| {
-                    (0..starts).all(|row| (table.weight)(line, column, row) == Default::default())
-                };
+            for (column, phase) in (0..table.columns)
+                .flat_map(|column| (0..advance.min(table.lines)).map(move |phase| (column, phase)))
+            {
+                // From here on, lines are counted among those of the phase.
+                let lines = (table.lines - phase).div_ceil(advance);
+                let weight = |line: usize, row| (table.weight)(phase + line * advance, column, row);
+                let is_zero = |line| (0..starts).all(|row| weight(line, row) == Default::default());
                 let mut line = 0;
-                while line < table.lines {
-                    let end =
-                        (line..table.lines).find(|&line| is_zero(line)).unwrap_or(table.lines);
+                while line < lines {
+                    let end = (line..lines).find(|&line| is_zero(line)).unwrap_or(lines);
                     while line < end && (end - line >= shortest) == shared {
                         // Both parts of a column that is cut must be long enough to share.
                         let count = match end - line {
@@ -76,11 +81,13 @@ impl<L: Lane> Stencil<L> {
                             continue;
                         }
                         let offset = (table.start)(column).saturating_mul(L::SIZE);
-                        stencil.columns.push(Column { line, count, offset });
+                        stencil.columns.push(Column {
+                            line: phase + line * advance,
+                            count,
+                            offset,
+                        });
                         for line in line..line + count {
-                            stencil
-                                .weights
-                                .extend((0..starts).map(|row| (table.weight)(line, column, row)));
+                            stencil.weights.extend((0..starts).map(|row| weight(line, row)));
                         }
                         (line, room) = (line + count, room - count);
                     }

@@ -251,3 +251,34 @@ fn wide_gaussians_on_bytes() {
         },
     );
 }
+
+/// Small means of bytes divide in 16 bits, and tall float windows are summed in blocks.
+#[test]
+fn boxes_on_long_rows() {
+    let limits = Limits { image: (8, 300), kernel: (1, 1) };
+    changed_cases(Family::Box, 120, limits, |case, rng| {
+        (case.mode, case.anchor) = (Mode::Same, None);
+        if rng.u8(..3) > 0 {
+            case.weights = Weights::mean(rng.usize(..8) * 2 + 1, rng.usize(..9) * 2 + 1);
+            on_bytes(case, rng);
+        } else {
+            case.weights = Weights::mean(rng.usize(14..130), rng.usize(1..4));
+            case.shape = Shape::new(rng.usize(1..90), case.shape.width.min(70));
+            case.input.0 = [DType::F32, DType::F64][rng.usize(..2)];
+        }
+    });
+}
+
+/// A Laplacian of Gaussian with a whole σ has zeros on its diagonals, where its terms only cancel.
+#[test]
+fn terms_take_no_nan_through_a_zero() {
+    let weight = |i: i32| {
+        let squared = f64::from((i / 13 - 6).pow(2) + (i % 13 - 6).pow(2));
+        (squared - 8.0) * (-squared / 8.0).exp() / 100.0
+    };
+    let weights = Weights::Dense { columns: 13, weights: (0..169).map(weight).collect() };
+    let case =
+        |dtype| Case { data: Data::Wild, ..Case::new(dtype, Shape::new(40, 90), weights.clone()) };
+    check(&Cpu::new(), &case(DType::F32));
+    check(&Cpu::new(), &Case { method: Method::LowRank, ..case(DType::U8) });
+}
