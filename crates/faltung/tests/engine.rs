@@ -4,6 +4,7 @@ mod engine {
     pub mod bad_input;
     pub mod pitfalls;
     pub mod planning;
+    pub mod transforms;
 }
 
 use faltung::{Device, Engine};

@@ -5,10 +5,12 @@
 
 mod array;
 mod case;
+mod meter;
 mod oracle;
 mod random;
 
 pub use array::{Arrangement, Array};
 pub use case::{Case, Data, Weights};
 pub use fastrand::Rng;
+pub use meter::{Meter, Usage};
 pub use random::{Family, Limits};

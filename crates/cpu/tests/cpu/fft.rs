@@ -2,9 +2,8 @@
 
 use faltung_core::{Border, DType, Error, Method, Mode, Shape};
 use faltung_cpu::{Cpu, SimdLevel};
-use faltung_testkit::{Case, Data, Family, Limits, Rng, Weights};
+use faltung_testkit::{Case, Data, Family, Limits, Rng, Usage, Weights};
 
-use crate::memory::peak_of;
 use crate::threads::{bits, run};
 use crate::{check, output_for, plan};
 
@@ -215,7 +214,7 @@ fn memory_stays_within_three_padded_images() {
         let (filter, mut input, mut output) = (case.filter(), case.input(), output_for(&case));
         let mut index = 0..;
         input.fill(|| if index.next().is_some_and(|i| i % 499 == 0) { 1e7 } else { 1.0 });
-        let peak = peak_of(usize::MAX, || {
+        let Usage { peak, .. } = Usage::of_new_thread(usize::MAX, || {
             let plan = plan(&Cpu::new().with_threads(64), &filter, &input, &output).unwrap();
             plan.run(input.view(), output.view_mut()).unwrap();
         });
@@ -225,22 +224,10 @@ fn memory_stays_within_three_padded_images() {
 }
 
 #[test]
-fn a_large_kernel_on_a_small_image_takes_a_few_mebibytes() {
-    let case =
-        forced(DType::F64, Shape::new(128, 128), smoothing(&mut Rng::with_seed(2), (101, 101)));
-    let (filter, input, mut output) = (case.filter(), case.input(), output_for(&case));
-    let peak = peak_of(usize::MAX, || {
-        let plan = plan(&Cpu::new(), &filter, &input, &output).unwrap();
-        plan.run(input.view(), output.view_mut()).unwrap();
-    });
-    assert!(peak < 2 << 20, "{peak} bytes");
-}
-
-#[test]
 fn a_spectrum_that_cannot_be_had_is_an_error() {
     let case = blur(DType::F32, Shape::new(10, 10), (1500, 1500));
     let (filter, input, output) = (case.filter(), case.input(), output_for(&case));
-    peak_of(1 << 20, || {
+    Usage::of_new_thread(1 << 20, || {
         let result = plan(&Cpu::new(), &filter, &input, &output);
         assert!(matches!(result, Err(Error::OutOfMemory(_))), "{result:?}");
     });

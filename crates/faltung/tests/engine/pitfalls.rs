@@ -6,10 +6,19 @@ use faltung_testkit::{Case, Family, Rng, Weights};
 use crate::{engines, real_gpu};
 
 fn results<T: Element, U: Element>(filter: &Filter, data: &[T], rows: usize) -> Vec<Vec<U>> {
+    results_with(filter, data, rows, |_| true)
+}
+
+fn results_with<T: Element, U: Element>(
+    filter: &Filter,
+    data: &[T],
+    rows: usize,
+    wanted: fn(&Method) -> bool,
+) -> Vec<Vec<U>> {
     let input = View::new(data, Shape::new(rows, data.len() / rows)).unwrap();
     let mut results = Vec::new();
     for engine in engines() {
-        for method in Method::ALL {
+        for method in Method::ALL.into_iter().filter(wanted) {
             match engine.apply(&filter.clone().method(method).dtype(U::DTYPE), input) {
                 Ok(image) => results.push(image.into_vec().unwrap()),
                 Err(error) => assert!(
@@ -22,8 +31,28 @@ fn results<T: Element, U: Element>(filter: &Filter, data: &[T], rows: usize) -> 
     results
 }
 
+/// Every method but a forced transform, whose floats are only as exact as the contract.
+fn sums(method: &Method) -> bool {
+    *method != Method::Fft
+}
+
 fn assert_gives<T: Element, U: Element>(filter: &Filter, data: &[T], rows: usize, expected: &[U]) {
-    results::<T, U>(filter, data, rows).iter().for_each(|result| assert_eq!(result, expected));
+    results_with::<T, U>(filter, data, rows, sums)
+        .iter()
+        .for_each(|result| assert_eq!(result, expected));
+    let largest = expected.iter().fold(0.0, |largest, value| value.to_f64().abs().max(largest));
+    let slack = match U::DTYPE {
+        DType::F32 => 1e-5 * largest,
+        DType::F64 => 1e-13 * largest,
+        _ => 0.0,
+    };
+    for result in results_with::<T, U>(filter, data, rows, |method| !sums(method)) {
+        let close = |(a, b): (&U, &U)| (a.to_f64() - b.to_f64()).abs() <= slack;
+        assert!(
+            result.len() == expected.len() && result.iter().zip(expected).all(close),
+            "{result:?}"
+        );
+    }
 }
 
 fn ones(side: usize) -> Filter {
@@ -86,7 +115,9 @@ fn a_box_forgets_what_has_left_its_window() {
     );
     let mut fading = [0_f32; 12];
     fading[..3].copy_from_slice(&[0.1, 0.7, 0.3]);
-    assert!(results::<f32, f32>(&filter, &fading, 1).iter().all(|result| result[11] == 0.0));
+    assert!(
+        results_with::<f32, f32>(&filter, &fading, 1, sums).iter().all(|result| result[11] == 0.0)
+    );
 }
 
 #[test]

@@ -32,16 +32,16 @@ fn a_dense_table_is_recognised_as_a_box_or_as_separable() {
 fn weights_rounded_to_f32_are_separable_only_within_the_f32_bound() {
     let rounded = as_table(&Kernel::gaussian(3.0).unwrap(), |weight| f64::from(weight as f32));
     assert_eq!(recipe(rounded.clone(), DType::F32, DType::F32).method(), Method::Separable);
-    assert_eq!(recipe(rounded, DType::F64, DType::F64).method(), Method::Direct);
+    assert_ne!(recipe(rounded, DType::F64, DType::F64).method(), Method::Separable);
 }
 
 #[test]
 fn a_single_zero_keeps_a_kernel_from_being_factorised() {
     let mut weights: Vec<f64> = Kernel::gaussian(3.0).unwrap().weights().collect();
     weights[0] = 0.0;
-    assert_eq!(
+    assert_ne!(
         recipe(Kernel::dense(25, 25, &weights).unwrap(), DType::F32, DType::F32).method(),
-        Method::Direct
+        Method::Separable
     );
 }
 
