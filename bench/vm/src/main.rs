@@ -6,7 +6,11 @@ use std::time::Instant;
 
 use faltung_vm::{Argument, Checks, Launch, Machine, Module};
 
-const PTX: &str = include_str!("../../../crates/vm/tests/kernels/basic.ptx");
+/// nvcc's output. ptoxide takes the name `add` for an opcode.
+fn ptx() -> String {
+    include_str!("../../../crates/vm/tests/kernels/basic.ptx")
+        .replace(".entry add(", ".entry vector_add(")
+}
 
 type Outcome<T> = Result<T, Box<dyn Error>>;
 
@@ -29,7 +33,7 @@ fn workloads() -> [Workload; 3] {
     [
         Workload {
             title: "vector add, 2^20",
-            kernel: "add",
+            kernel: "vector_add",
             grid: (4096, 1),
             block: (256, 1),
             expected: x.iter().zip(&y).map(|(x, y)| x + y).collect(),
@@ -81,7 +85,7 @@ impl Workload {
     }
 
     fn on_machine(&self, checks: Checks) -> Outcome<[f64; 2]> {
-        let (module, mut machine) = (Module::parse(PTX)?, Machine::new());
+        let (module, mut machine) = (Module::parse(&ptx())?, Machine::new());
         let inputs =
             self.inputs.iter().map(|input| machine.upload(input)).collect::<Result<Vec<_>, _>>()?;
         let output = machine.alloc(self.expected.len())?;
@@ -97,7 +101,7 @@ impl Workload {
 
     fn on_ptoxide(&self) -> Outcome<f64> {
         use ptoxide::{Argument, Context, LaunchParams};
-        let mut context = Context::new_with_module(PTX)?;
+        let mut context = Context::new_with_module(&ptx())?;
         let mut result = vec![0.0; self.expected.len()];
         let upload = |data: &Vec<f32>| {
             let pointer = context.alloc(data.len());

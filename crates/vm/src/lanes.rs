@@ -33,6 +33,14 @@ pub fn first_lanes(count: usize) -> u32 {
     ((1u64 << count.min(WARP)) - 1) as u32
 }
 
+/// Whether the `offsets` of a warp ascend by `step` from lane to lane.
+#[inline(always)]
+pub fn is_run(offsets: &[u32; WARP], step: u32) -> bool {
+    let strays =
+        |lane: usize| offsets[lane].wrapping_sub(offsets[0]) ^ step.wrapping_mul(lane as u32);
+    strays(WARP - 1) == 0 && (0..WARP).fold(0, |any, lane| any | strays(lane)) == 0
+}
+
 /// A set of the lanes of a group, one word a warp.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Mask(pub [u32; GROUP_WARPS]);
@@ -50,8 +58,9 @@ impl Mask {
         Self::of_warp(lane / WARP, 1 << (lane % WARP))
     }
 
+    #[inline(always)]
     pub fn is_empty(self) -> bool {
-        self == Self::default()
+        self.0.iter().fold(0, |any, bits| any | bits) == 0
     }
 
     pub fn contains(self, lane: usize) -> bool {
@@ -84,6 +93,16 @@ impl Mask {
                 bits => ones(bits).for_each(|lane| visit(warp * WARP + lane % WARP)),
             }
         }
+    }
+
+    /// The whole warps whose `offsets` ascend by `step` from lane to lane.
+    pub fn runs(mut self, offsets: &[u32; LANES], step: u32) -> Self {
+        for (bits, offsets) in self.0.iter_mut().zip(offsets.as_chunks().0) {
+            if *bits != u32::MAX || !is_run(offsets, step) {
+                *bits = 0;
+            }
+        }
+        self
     }
 
     /// The lanes that pass `test`, which is also called for the other lanes of their warps.

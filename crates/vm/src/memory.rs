@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use crate::error::{Error, Place};
 use crate::heap::Heap;
+use crate::lanes::{LANES, Mask, WARP, is_run, ones};
 use crate::limits;
 use crate::types::Space;
 
@@ -85,6 +86,51 @@ impl Words {
             let change = (self.get(offset, bytes) ^ value) & ((1 << (bytes * 8)) - 1);
             word.fetch_xor(change << (offset % 4 * 8), Relaxed);
         }
+    }
+
+    /// Reads the word at each lane's offset, `skip` bytes on.
+    pub fn gather(&self, lanes: Mask, offsets: &[u32; LANES], skip: u32, row: &mut [u32; LANES]) {
+        let words = &self.0[skip as usize / 4..];
+        for (warp, (row, offsets)) in
+            row.as_chunks_mut::<WARP>().0.iter_mut().zip(offsets.as_chunks::<WARP>().0).enumerate()
+        {
+            let mut load =
+                |lane: usize| row[lane] = words[offsets[lane] as usize / 4].load(Relaxed);
+            match lanes.0[warp] {
+                u32::MAX if is_run(offsets, 4) => {
+                    let run = &words[offsets[0] as usize / 4..][..WARP];
+                    (0..WARP).for_each(|lane| row[lane] = run[lane].load(Relaxed));
+                }
+                u32::MAX => (0..WARP).for_each(load),
+                bits => ones(bits).for_each(|lane| load(lane % WARP)),
+            }
+        }
+    }
+
+    /// Writes the word at each lane's offset, `skip` bytes on.
+    pub fn scatter(&self, lanes: Mask, offsets: &[u32; LANES], skip: u32, row: &[u32; LANES]) {
+        let words = &self.0[skip as usize / 4..];
+        for (warp, (row, offsets)) in
+            row.as_chunks::<WARP>().0.iter().zip(offsets.as_chunks::<WARP>().0).enumerate()
+        {
+            let store = |lane: usize| words[offsets[lane] as usize / 4].store(row[lane], Relaxed);
+            match lanes.0[warp] {
+                u32::MAX if is_run(offsets, 4) => {
+                    let run = &words[offsets[0] as usize / 4..][..WARP];
+                    (0..WARP).for_each(|lane| run[lane].store(row[lane], Relaxed));
+                }
+                u32::MAX => (0..WARP).for_each(store),
+                bits => ones(bits).for_each(|lane| store(lane % WARP)),
+            }
+        }
+    }
+
+    /// As [`Self::set`] for 1 or 2 bytes, where no other host thread can be writing.
+    #[inline(always)]
+    pub fn set_alone(&self, offset: u32, bytes: u32, value: u32) {
+        let (word, shift) = (&self.0[offset as usize / 4], offset % 4 * 8);
+        let (old, mask) = (word.load(Relaxed), !(u32::MAX << (bytes * 8)) << shift);
+        word.store(old & !mask | value << shift & mask, Relaxed);
     }
 
     pub fn read(&self, offset: u32, bytes: &mut [u8]) {

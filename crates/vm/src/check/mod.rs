@@ -1,19 +1,20 @@
 //! The optional checks: races, uninitialised reads and unfinished copies.
 
+mod deferred;
 mod order;
 mod races;
 mod written;
 
 use std::collections::BTreeMap;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use crate::error::FaultKind;
 use crate::exec::{Ran, Trap};
-use crate::lanes::{LANES, Mask};
+use crate::lanes::{LANES, Mask, vectorised};
 use crate::launch::Checks;
 use crate::memory::{SHARED_WINDOW, window_of};
 use order::{Event, Order};
-use races::Cells;
+use races::{Cells, Finding, SameValue};
 use written::Written;
 
 /// One operation's access to one allocation, or to shared memory. It is in bounds and aligned.
@@ -27,6 +28,7 @@ pub struct Touch<'a> {
     pub pc: u32,
     pub first_thread: usize,
     pub lanes: Mask,
+    /// Those of idle lanes between the first and the last are in bounds too.
     pub offsets: &'a [u32; LANES],
 }
 
@@ -37,6 +39,17 @@ impl Touch<'_> {
 
     fn address(&self, lane: usize) -> u64 {
         self.zero + u64::from(self.offsets[lane])
+    }
+
+    /// From the lowest byte that it touches to the highest.
+    fn extent(&self) -> RangeInclusive<u32> {
+        let offsets = &self.offsets[self.lanes.span()];
+        let widen = |(least, most): (u32, u32), &offset| (least.min(offset), most.max(offset));
+        let (least, most) = vectorised(
+            #[inline(always)]
+            || offsets.iter().fold((u32::MAX, 0), widen),
+        );
+        least..=most + (self.bytes - 1)
     }
 
     fn trap(&self, kind: FaultKind, lane: usize, offset: u32, detail: String) -> Box<Trap> {
@@ -131,16 +144,17 @@ impl<'a> Checker<'a> {
     }
 
     pub fn read(&mut self, touch: &Touch) -> Ran {
-        self.check_copies(touch, "read")?;
+        let extent = touch.extent();
+        self.check_copies(touch, &extent, "read")?;
         self.acquire(touch, false);
-        self.check_races(touch, None)?;
-        self.check_written(touch)
+        self.check_races(touch, &extent, None)?;
+        self.check_written(touch, &extent)
     }
 
-    /// `same_value` says whether a lane stores what another thread has stored there, which is harmless.
-    pub fn write(&mut self, touch: &Touch, same_value: &dyn Fn(usize, usize) -> bool) -> Ran {
-        self.check_copies(touch, "write")?;
-        self.check_races(touch, Some(same_value))?;
+    pub fn write(&mut self, touch: &Touch, same_value: SameValue) -> Ran {
+        let extent = touch.extent();
+        self.check_copies(touch, &extent, "write")?;
+        self.check_races(touch, &extent, Some(same_value))?;
         self.written(touch).add(touch);
         if touch.strong && self.checks.races {
             let tracked =
@@ -154,16 +168,18 @@ impl<'a> Checker<'a> {
 
     /// An atomic.
     pub fn update(&mut self, touch: &Touch) -> Ran {
-        self.check_copies(touch, "write")?;
-        self.check_written(touch)?;
+        let extent = touch.extent();
+        self.check_copies(touch, &extent, "write")?;
+        self.check_written(touch, &extent)?;
         self.acquire(touch, true);
         self.write(touch, &|_, _| false)
     }
 
     pub fn start_copy(&mut self, touch: &Touch) -> Ran {
-        self.check_copies(touch, "write")?;
+        let extent = touch.extent();
+        self.check_copies(touch, &extent, "write")?;
         // The write may land at any time from now until the wait.
-        self.check_races(touch, Some(&|_, _| false))?;
+        self.check_races(touch, &extent, Some(&|_, _| false))?;
         if self.checks.async_copies {
             self.copies.resize(touch.storage_bytes as usize / 4, Event::default());
             let first = self.order.event(touch.pc, false).0 + touch.first_thread as u64;
@@ -197,9 +213,19 @@ impl<'a> Checker<'a> {
         }
     }
 
-    fn check_copies(&self, touch: &Touch, verb: &str) -> Ran {
+    fn check_copies(&self, touch: &Touch, extent: &RangeInclusive<u32>, verb: &str) -> Ran {
         let mut found = None;
-        if self.words_awaited > 0 && touch.is_shared() {
+        let awaited = || {
+            vectorised(
+                #[inline(always)]
+                || {
+                    let words =
+                        &self.copies[*extent.start() as usize / 4..=*extent.end() as usize / 4];
+                    words.len() > 16 * LANES || words.iter().fold(0, |any, copy| any | copy.0) != 0
+                },
+            )
+        };
+        if self.words_awaited > 0 && touch.is_shared() && awaited() {
             touch.each_word(|lane, word| {
                 if self.copies[word] != Event::default() {
                     found.get_or_insert((lane, word));
@@ -218,8 +244,13 @@ impl<'a> Checker<'a> {
         Err(trap)
     }
 
-    fn check_written(&mut self, touch: &Touch) -> Ran {
-        match self.checks.uninitialised.then(|| self.written(touch).find_missing(touch)).flatten() {
+    fn check_written(&mut self, touch: &Touch, extent: &RangeInclusive<u32>) -> Ran {
+        match self
+            .checks
+            .uninitialised
+            .then(|| self.written(touch).find_missing(touch, extent))
+            .flatten()
+        {
             Some((lane, offset)) => Err(touch.trap(
                 FaultKind::Uninitialised,
                 lane,
@@ -241,7 +272,12 @@ impl<'a> Checker<'a> {
     }
 
     /// `write` is `None` for a read.
-    fn check_races(&mut self, touch: &Touch, write: Option<&dyn Fn(usize, usize) -> bool>) -> Ran {
+    fn check_races(
+        &mut self,
+        touch: &Touch,
+        extent: &RangeInclusive<u32>,
+        write: Option<SameValue>,
+    ) -> Ran {
         if !self.checks.races {
             return Ok(());
         }
@@ -254,22 +290,28 @@ impl<'a> Checker<'a> {
                 self.order.launch_start,
             )
         };
-        if cells.prepare(touch, write.is_some(), &mut self.budget).is_none()
-            || self.order.now == u32::MAX
-        {
-            *cells = Cells::default();
-            return Err(Self::too_large(touch));
-        }
-        let conflict = match write {
-            Some(same_value) => cells.write(touch, &self.order, Event::at(floor), same_value),
-            None => cells.read(touch, &self.order, Event::at(floor)),
+        let (lane, offset, earlier, earlier_wrote) = match cells.access(
+            touch,
+            extent,
+            write,
+            &self.order,
+            Event::at(floor),
+            &mut self.budget,
+        ) {
+            Ok(()) if self.order.now < u32::MAX => return Ok(()),
+            Err(Finding::Conflict { lane, offset, earlier, earlier_wrote }) => {
+                (lane, offset, earlier, earlier_wrote)
+            }
+            _ => {
+                *cells = Cells::default();
+                return Err(Self::too_large(touch));
+            }
         };
-        let Some(conflict) = conflict else { return Ok(()) };
-        let [verb, earlier_verb] = [write.is_some(), conflict.earlier_wrote]
-            .map(|writes| if writes { "write" } else { "read" });
+        let [verb, earlier_verb] =
+            [write.is_some(), earlier_wrote].map(|writes| if writes { "write" } else { "read" });
         let detail = format!("nothing orders this {verb} after another thread's {earlier_verb}");
-        let mut trap = touch.trap(FaultKind::Race, conflict.lane, conflict.offset, detail);
-        trap.other = Some(self.order.actor(conflict.earlier));
+        let mut trap = touch.trap(FaultKind::Race, lane, offset, detail);
+        trap.other = Some(self.order.actor(earlier));
         Err(trap)
     }
 }

@@ -1,8 +1,9 @@
 //! Which bytes of an allocation have been written.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use super::Touch;
+use crate::lanes::{LANES, WARP};
 
 #[derive(Default)]
 pub enum Written {
@@ -18,6 +19,21 @@ pub enum Written {
 fn bits(touch: &Touch, lane: usize) -> (usize, u32) {
     let offset = touch.offsets[lane];
     (offset as usize / 32, u32::MAX >> (32 - touch.bytes) << (offset % 32))
+}
+
+fn set(map: &mut [u32], bytes: Range<u32>) {
+    if bytes.is_empty() {
+        return;
+    }
+    let (head, tail) =
+        (u32::MAX << (bytes.start % 32), u32::MAX >> (bytes.end.wrapping_neg() % 32));
+    match &mut map[bytes.start as usize / 32..bytes.end.div_ceil(32) as usize] {
+        [first, middle @ .., last] => {
+            (*first, *last) = (*first | head, *last | tail);
+            middle.fill(u32::MAX);
+        }
+        words => words[0] |= head & tail,
+    }
 }
 
 impl Written {
@@ -38,16 +54,18 @@ impl Written {
         if range == (0..storage_bytes) {
             *self = Self::Everything;
         } else if let Some(map) = self.map(storage_bytes) {
-            for word in range.start / 32..range.end.div_ceil(32) {
-                let below = |end: u32| !u32::MAX.unbounded_shl(end.saturating_sub(32 * word));
-                map[word as usize] |= below(range.end) & !below(range.start);
-            }
+            set(map, range);
         }
     }
 
     pub fn add(&mut self, touch: &Touch) {
         if let Some(map) = self.map(touch.storage_bytes) {
-            touch.lanes.for_each(|lane| {
+            let runs = touch.lanes.runs(touch.offsets, touch.bytes);
+            for (warp, _) in runs.warps() {
+                let first = touch.offsets[warp * WARP];
+                set(map, first..first + WARP as u32 * touch.bytes);
+            }
+            (touch.lanes - runs).for_each(|lane| {
                 let (word, bits) = bits(touch, lane);
                 map[word] |= bits;
             });
@@ -55,8 +73,18 @@ impl Written {
     }
 
     /// The first lane that touches an unwritten byte, and that byte's offset.
-    pub fn find_missing(&mut self, touch: &Touch) -> Option<(usize, u32)> {
+    pub fn find_missing(
+        &mut self,
+        touch: &Touch,
+        extent: &RangeInclusive<u32>,
+    ) -> Option<(usize, u32)> {
         let map = self.map(touch.storage_bytes)?;
+        let around = &map[*extent.start() as usize / 32..=*extent.end() as usize / 32];
+        if around.len() <= 4 * LANES
+            && around.iter().fold(u32::MAX, |all, bits| all & bits) == u32::MAX
+        {
+            return None;
+        }
         let missing = |lane| {
             let (word, bits) = bits(touch, lane);
             bits & !map[word]

@@ -70,6 +70,7 @@ impl Group {
         Request { access, address, bytes: access.bytes, writes, first_thread: self.first_thread }
     }
 
+    #[inline(never)]
     pub fn load(
         &mut self,
         block: &mut Block,
@@ -111,10 +112,7 @@ impl Group {
             for (skip, &row) in pieces() {
                 let row = self.registers.row_mut(row, active.whole);
                 if access.piece == 4 {
-                    let words = &region.words.0[skip as usize / 4..];
-                    lanes.for_each(|lane| {
-                        row[lane] = words[offsets[lane] as usize / 4].load(Relaxed)
-                    });
+                    region.words.gather(lanes, offsets, skip, row);
                 } else {
                     lanes.for_each(|lane| {
                         row[lane] =
@@ -127,6 +125,7 @@ impl Group {
         Ok(())
     }
 
+    #[inline(never)]
     pub fn store(
         &mut self,
         block: &mut Block,
@@ -165,9 +164,10 @@ impl Group {
                 let index = self.registers.spread(input, 2);
                 let row = self.registers.row(index);
                 if access.piece == 4 {
-                    let words = &region.words.0[skip as usize / 4..];
+                    region.words.scatter(lanes, offsets, skip, row);
+                } else if region.written_unchecked.is_none() || block.grid.workers == 1 {
                     lanes.for_each(|lane| {
-                        words[offsets[lane] as usize / 4].store(row[lane], Relaxed)
+                        region.words.set_alone(offsets[lane] + skip, access.piece, row[lane])
                     });
                 } else {
                     lanes.for_each(|lane| {
@@ -180,6 +180,7 @@ impl Group {
         Ok(())
     }
 
+    #[inline(never)]
     pub fn atomic(
         &mut self,
         block: &mut Block,

@@ -135,7 +135,7 @@ impl<'a> Worker<'a> {
             if !progress {
                 return groups.iter().find_map(|group| group.deadlock(block)).map_or(Ok(()), Err);
             }
-            if grid.workers.load(Relaxed) > 1 && groups.iter().any(Group::is_polling) {
+            if grid.workers > 1 && groups.iter().any(Group::is_polling) {
                 std::thread::yield_now();
             }
         }

@@ -35,6 +35,7 @@ impl Group {
     }
 
     /// Executes a collective for one warp. Each part is a program counter and the lanes that are there.
+    #[inline(never)]
     pub fn exchange(&mut self, block: &mut Block, warp: usize, parts: &[(u32, u32)]) {
         let ops = &block.grid.program.ops;
         let first = &ops[parts[0].0 as usize];

@@ -43,6 +43,7 @@ impl Copies {
 }
 
 impl Group {
+    #[inline(never)]
     pub fn start_copies(
         &mut self,
         block: &mut Block,
@@ -128,6 +129,7 @@ impl Group {
         Ok(data)
     }
 
+    #[inline(never)]
     pub fn bulk_copy(
         &mut self,
         block: &mut Block,
@@ -174,6 +176,7 @@ impl Group {
         Ok(())
     }
 
+    #[inline(never)]
     pub fn await_copies(&mut self, block: &mut Block, age: u32, waiting: Mask) -> Ran {
         let Copies { batches, committed } = &mut self.copies;
         block.spend(batches.len() as u64);

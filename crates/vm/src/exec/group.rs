@@ -6,7 +6,7 @@
 use super::block::Block;
 use super::call::Frame;
 use super::copies::Copies;
-use super::registers::{Active, Registers};
+use super::registers::{Active, Passing, Registers};
 use super::{Grid, Ran, Trap};
 use crate::error::FaultKind;
 use crate::lanes::{Mask, WARP};
@@ -136,17 +136,18 @@ impl Group {
             }
             let op = &ops[*pc as usize];
             let guarded;
-            let active = match op.guard.map(|guard| self.registers.passing(guard, mask)) {
-                Some(passing) if passing.is_empty() => {
-                    *pc += 1;
-                    continue;
-                }
-                Some(passing) if passing != mask => {
-                    guarded = Active::new(passing, self.live);
-                    &guarded
-                }
-                _ => &everyone,
-            };
+            let active =
+                match op.guard.map_or(Passing::All, |guard| self.registers.passing(guard, &mask)) {
+                    Passing::All => &everyone,
+                    Passing::Some(passing) => {
+                        guarded = Active::new(passing, self.live);
+                        &guarded
+                    }
+                    Passing::None => {
+                        *pc += 1;
+                        continue;
+                    }
+                };
             match &op.action {
                 Action::Map(function) => self.registers.map(function, op, active),
                 Action::Copy => self.registers.copy(op.inputs[0], op.outputs[0], active),
@@ -209,6 +210,7 @@ impl Group {
     }
 
     /// Executes an operation after which the lanes do not simply go on to the next.
+    #[inline(never)]
     fn divert(&mut self, block: &mut Block, op: &Op, path: Path) -> Ran {
         match &op.action {
             Action::Jump(target) => self.jump(path.pc, *target, path.mask),

@@ -12,8 +12,8 @@ mod print;
 mod registers;
 mod spaces;
 
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use crate::check::{Checker, History};
@@ -75,11 +75,19 @@ pub struct Grid<'a> {
     /// Held for each strong access, which makes atomics of any width indivisible and orders memory.
     strong: Mutex<()>,
     output: Mutex<Vec<u8>>,
-    workers: AtomicUsize,
+    /// Host threads.
+    workers: u64,
 }
 
 fn out_of_memory() -> Error {
     Error::Memory("the host is out of memory".into())
+}
+
+fn workers(launch: &Launch) -> u64 {
+    static CORES: OnceLock<usize> = OnceLock::new();
+    let cores = *CORES.get_or_init(|| std::thread::available_parallelism().map_or(1, usize::from));
+    let wanted = if launch.checks == Checks::NONE { launch.workers.unwrap_or(cores) } else { 1 };
+    (wanted.clamp(1, 4 * cores) as u64).min(launch.grid.count())
 }
 
 impl<'a> Grid<'a> {
@@ -109,7 +117,7 @@ impl<'a> Grid<'a> {
             steps: 0.into(),
             strong: Mutex::default(),
             output: Mutex::default(),
-            workers: 0.into(),
+            workers: workers(&launch),
         })
     }
 
@@ -123,19 +131,21 @@ impl<'a> Grid<'a> {
 
     /// Runs blocks until none is left. They start in order, so a block may wait for an earlier one.
     fn work(&self, checker: Option<Checker>) -> Result<Option<Box<Trap>>, Error> {
-        self.workers.fetch_add(1, Relaxed);
         let mut worker = Worker::new(self, checker).ok_or_else(out_of_memory)?;
-        loop {
-            let block = self.next_block.fetch_add(1, Relaxed);
-            if block >= self.launch.grid.count().min(self.faulted_block.load(Relaxed)) {
-                return Ok(None);
-            }
+        // Neighbouring blocks use neighbouring memory, so a worker takes several at once.
+        let count = self.launch.grid.count();
+        let batch = (count / self.workers / 32).clamp(1, 16);
+        let batches = std::iter::repeat_with(|| self.next_block.fetch_add(batch, Relaxed));
+        let blocks = batches.flat_map(|first| first..first.saturating_add(batch));
+        for block in blocks.take_while(|&block| block < count.min(self.faulted_block.load(Relaxed)))
+        {
             if let Err(mut trap) = worker.run(block) {
                 self.faulted_block.fetch_min(block, Relaxed);
                 trap.actor.block = block;
                 return Ok(Some(trap));
             }
         }
+        Ok(None)
     }
 
     fn site(&self, actor: Actor) -> Site {
@@ -176,18 +186,13 @@ impl<'a> Grid<'a> {
 
 /// Runs every block, and returns the steps taken or the fault of the lowest block.
 pub fn run(grid: &Grid, history: &mut History) -> Result<u64, Error> {
-    static CORES: OnceLock<usize> = OnceLock::new();
-    let Launch { checks, workers, .. } = grid.launch;
+    let checks = grid.launch.checks;
     let outcomes = if checks == Checks::NONE {
-        let cores =
-            *CORES.get_or_init(|| std::thread::available_parallelism().map_or(1, usize::from));
-        let workers =
-            (workers.unwrap_or(cores).min(4 * cores) as u64).min(grid.launch.grid.count());
         // Threads of its own, not a pool: blocks may spin, and a pool would not survive a `fork`.
         std::thread::scope(|scope| {
             let spawn =
                 |_| std::thread::Builder::new().spawn_scoped(scope, || grid.work(None)).ok();
-            let helpers: Vec<_> = (1..workers).filter_map(spawn).collect();
+            let helpers: Vec<_> = (1..grid.workers).filter_map(spawn).collect();
             let own = grid.work(None);
             let joined = helpers.into_iter().map(|helper| {
                 helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))

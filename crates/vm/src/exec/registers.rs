@@ -202,21 +202,30 @@ impl Registers {
 
     /// The lanes of `mask` that a guard lets through.
     #[inline]
-    pub fn passing(&self, guard: Guard, mask: Mask) -> Mask {
+    pub fn passing(&self, guard: Guard, mask: &Mask) -> Passing {
         let register = &self.registers[guard.row as usize];
-        let set = match register.uniform {
-            Some(0) => Mask::default(),
-            Some(_) => mask,
+        match register.uniform {
+            Some(value) if (value != 0) == guard.wanted => Passing::All,
+            Some(_) => Passing::None,
             None => vectorised(
                 #[inline(always)]
-                || mask.filter(|lane| register.row.0[lane] != 0),
+                || match mask.filter(|lane| (register.row.0[lane] != 0) == guard.wanted) {
+                    passing if passing.is_empty() => Passing::None,
+                    passing if (*mask - passing).is_empty() => Passing::All,
+                    passing => Passing::Some(passing),
+                },
             ),
-        };
-        if guard.wanted { set } else { mask - set }
+        }
     }
 }
 
-fn blend(row: &mut [u32; LANES], mask: Mask, value: impl Fn(usize) -> u32) {
+pub enum Passing {
+    All,
+    Some(Mask),
+    None,
+}
+
+pub fn blend(row: &mut [u32; LANES], mask: Mask, value: impl Fn(usize) -> u32) {
     vectorised(
         #[inline(always)]
         || {

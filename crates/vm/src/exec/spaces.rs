@@ -2,7 +2,7 @@
 
 use std::sync::atomic::AtomicBool;
 
-use super::registers::Registers;
+use super::registers::{Registers, blend};
 use super::{Grid, Ran, Trap};
 use crate::error::{FaultKind, Place};
 use crate::lanes::{Mask, Row, vectorised};
@@ -230,10 +230,15 @@ impl<'a> Spaces<'a> {
                     wrong |= examined.1;
                 }
                 if wrong == 0 {
-                    lanes
-                } else {
-                    lanes.filter(|lane| examine(low[lane], high[lane]).1 == 0)
+                    return lanes;
                 }
+                let (valid, first) = (
+                    lanes.filter(|lane| examine(low[lane], high[lane]).1 == 0),
+                    offsets[span.start],
+                );
+                // The checks may look at the offsets of idle lanes too.
+                blend(offsets, Mask::first(span.end) - valid, |_| first);
+                valid
             },
         );
         if region.stride != 0 {

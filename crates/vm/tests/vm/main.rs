@@ -5,6 +5,7 @@ mod compiled;
 mod control_flow;
 mod differential;
 mod host;
+mod races;
 mod text;
 
 use faltung_vm::{Argument, Checks, Error, Launch, Machine, Module};
