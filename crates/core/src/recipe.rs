@@ -128,6 +128,23 @@ impl Recipe {
         self.estimates.first().map_or(0.0, |&(_, seconds)| seconds)
     }
 
+    /// The error, in levels, that fixed-point weights may add to an 8-bit result before it is rounded, for a
+    /// kernel of so many `taps`.
+    pub fn byte_tolerance(&self, taps: f64) -> f64 {
+        // A little of the contract's 0.05, and of its 0.01 for a mean, is kept for the other errors.
+        let (general, mean) = (0.0498, 0.0098);
+        if self.exact && self.scale.fract() == 0.0 {
+            0.0
+        } else if self.scale == 1.0 {
+            general
+        } else if taps % 2.0 == 1.0 && self.scale == 1.0 / taps {
+            // The mean of an odd count of whole numbers is never nearer to a tie than this.
+            (0.49 / taps).clamp(mean, general)
+        } else {
+            mean
+        }
+    }
+
     /// The roundings that one pass of the algorithm may spend.
     pub const fn roundings_per_pass(&self) -> usize {
         match self.algorithm {

@@ -6,9 +6,9 @@ use faltung_core::{Cache, Result};
 use faltung_cpu::Cpu;
 
 use crate::Target;
+use crate::constants::Contents;
 use crate::driver::{Constants, Cuda, Driver, Function, Slot, Stream, Vm};
 use crate::kernels::Spec;
-use crate::spectra::Spectra;
 
 /// A device and the stream that work is queued on. Clones share the device, its memory and its kernels.
 #[derive(Clone)]
@@ -23,13 +23,13 @@ pub(crate) struct Device {
     pub driver: Box<dyn Driver>,
     pub target: Target,
     kernels: Cache<Spec, Arc<Function>>,
-    spectra: Cache<Spectra, Arc<Constants>>,
+    constants: Cache<Contents, Arc<Constants>>,
     pub idle_slots: Mutex<Vec<Slot>>,
 }
 
 /// What a device keeps for later plans, beside what live plans hold: bytes of PTX, and of device memory.
 const KEPT_KERNELS: usize = 32 << 20;
-const KEPT_SPECTRA: usize = 256 << 20;
+const KEPT_CONSTANTS: usize = 256 << 20;
 
 /// The GPUs that this process has started, by ordinal.
 static OPEN: Mutex<BTreeMap<usize, Arc<Device>>> = Mutex::new(BTreeMap::new());
@@ -45,7 +45,7 @@ impl Device {
             driver: Box::new(driver),
             target,
             kernels: Cache::new(KEPT_KERNELS),
-            spectra: Cache::new(KEPT_SPECTRA),
+            constants: Cache::new(KEPT_CONSTANTS),
             idle_slots: Mutex::default(),
         })
     }
@@ -57,9 +57,9 @@ impl Device {
         })
     }
 
-    pub(crate) fn constants(&self, spectra: &Spectra) -> Result<Arc<Constants>> {
-        self.spectra.get_or_make(spectra.clone(), || {
-            let bytes = spectra.bytes();
+    pub(crate) fn constants(&self, contents: &Contents) -> Result<Arc<Constants>> {
+        self.constants.get_or_make(contents.clone(), || {
+            let bytes = contents.bytes();
             Ok((self.driver.make_constants(&bytes)?.into(), bytes.len()))
         })
     }

@@ -3,6 +3,7 @@
 //! A recipe becomes a *schedule*, a list of kernel launches that is plain data. A [`Plan`] compiles those
 //! kernels and launches them on a [`Gpu`].
 
+mod constants;
 mod driver;
 mod gpu;
 mod kernels;

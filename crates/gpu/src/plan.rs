@@ -28,7 +28,7 @@ impl Program {
     fn new(gpu: &Gpu, work: &Work, pass: Pass) -> Result<Self> {
         let schedule = work.schedule(&gpu.target(), pass)?;
         let load = |step: &Step| {
-            let constants = step.spectra.as_ref().map(|spectra| gpu.device.constants(spectra));
+            let constants = step.constants.as_ref().map(|contents| gpu.device.constants(contents));
             Ok((gpu.device.kernel(&step.spec)?, constants.transpose()?))
         };
         let loaded = schedule.steps.iter().map(load).collect::<Result<_>>()?;

@@ -16,6 +16,7 @@
 mod builder;
 mod cooperation;
 mod instruction;
+mod matrix;
 mod memory;
 mod printer;
 mod types;

@@ -179,15 +179,18 @@ impl<T: Float> ops::Div for Val<'_, T> {
     }
 }
 
+impl<'k, T: Integer> Val<'k, T> {
+    /// `>>` by a number of bits that is known only at run time.
+    pub fn shifted_right(self, bits: Val<'k, u32>) -> Self {
+        self.builder.compute(&["shr"], &[T::TYPE], &[self.atom, bits.atom])
+    }
+}
+
 impl<T: Integer> ops::Shr<usize> for Val<'_, T> {
     type Output = Self;
 
     fn shr(self, bits: usize) -> Self {
-        self.builder.compute(
-            &["shr"],
-            &[T::TYPE],
-            &[self.atom, self.builder.constant(bits as u32).atom],
-        )
+        self.shifted_right(self.builder.constant(bits as u32))
     }
 }
 

@@ -48,9 +48,7 @@ impl Direct {
         let (context, shared) = (Context::new(k), k.shared_memory());
         let (warp, lane) = k.thread().div_rem(WARP as i32);
         let row = context.block_y * self.tile.rows as i32 - context.y.get(|y| &y.before);
-        let before = context.x.get(|x| &x.before) * self.tile.channels as i32;
-        let element =
-            context.block_x * self.tile.columns as i32 - before + self.tile.halo.left as i32;
+        let element = self.tile.block_element(context);
         let load = |row, element| {
             self.tile.load(context, shared, row, element);
             Tile::arrive(context);

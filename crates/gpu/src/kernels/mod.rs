@@ -12,7 +12,9 @@ mod missing;
 mod separable;
 mod store;
 mod table;
+mod tensor;
 mod tile;
+mod walk;
 
 use faltung_core::DType;
 use faltung_ptx::{Arch, Builder};
@@ -28,6 +30,7 @@ pub(crate) use missing::Missing;
 pub(crate) use separable::Separable;
 pub(crate) use store::Patch;
 pub(crate) use table::TABLE_CHUNK;
+pub(crate) use tensor::{Column, Tensor};
 pub(crate) use tile::{CHUNK, Halo, Tile};
 
 pub(crate) const WARP: usize = 32;
@@ -38,6 +41,7 @@ pub(crate) enum Spec {
     Direct(Direct),
     Gather(Gather),
     Separable(Separable),
+    Tensor(Tensor),
     /// The sums over groups of rows that [`Spec::Box`] starts from.
     RowGroups(BoxSums),
     Box(BoxSums),
@@ -72,6 +76,8 @@ impl Spec {
             Self::Direct(Direct { taps: DirectTaps::Pieces, .. }) => "pieces",
             Self::Gather(_) => "gather",
             Self::Separable(_) => "separable",
+            Self::Tensor(Tensor { column: None, .. }) => "tensor_dense",
+            Self::Tensor(_) => "tensor_separable",
             Self::RowGroups(_) => "row_groups",
             Self::Box(_) => "box",
             Self::Fft(Fft { passes: false, .. }) => "fft",
@@ -84,9 +90,9 @@ impl Spec {
 
     pub(crate) const fn threads(&self) -> usize {
         match self {
-            Self::Direct(Direct { patch, .. }) | Self::Separable(Separable { patch, .. }) => {
-                patch.warps * WARP
-            }
+            Self::Direct(Direct { patch, .. })
+            | Self::Separable(Separable { patch, .. })
+            | Self::Tensor(Tensor { patch, .. }) => patch.warps * WARP,
             Self::Gather(_) => Gather::THREADS,
             Self::RowGroups(_) => BoxSums::ROW_GROUP_THREADS,
             Self::Box(sums) => sums.threads,
@@ -99,9 +105,9 @@ impl Spec {
     /// How the kernel stores, if it stores vectors.
     pub(crate) const fn patch(&self) -> Option<Patch> {
         match self {
-            Self::Direct(Direct { patch, .. }) | Self::Separable(Separable { patch, .. }) => {
-                Some(*patch)
-            }
+            Self::Direct(Direct { patch, .. })
+            | Self::Separable(Separable { patch, .. })
+            | Self::Tensor(Tensor { patch, .. }) => Some(*patch),
             _ => None,
         }
     }
@@ -112,6 +118,7 @@ impl Spec {
             Self::Direct(spec) => generate!(spec.generate(&k)),
             Self::Gather(spec) => generate!(spec.generate(&k)),
             Self::Separable(spec) => generate!(spec.generate(&k)),
+            Self::Tensor(spec) => spec.generate(&k),
             Self::RowGroups(spec) => generate!(spec.generate_row_groups(&k)),
             Self::Box(spec) => generate!(spec.generate(&k)),
             Self::Fft(spec) => generate!(float spec.generate(&k)),

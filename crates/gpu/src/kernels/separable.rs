@@ -58,50 +58,18 @@ impl Separable {
         let weights = k.parameter_bytes((self.taps.x.len() + self.taps.y.len()) * T::TYPE.size());
         let column_weights = weights.offset(self.taps.x.len() * T::TYPE.size());
         let ring = shared.offset(self.tile.bytes());
-        let (warp, lane) = k.thread().div_rem(WARP as i32);
-
-        let span = context.args.get(|a| &a.span);
-        let start = context.block_y * span;
-        let end = (start + span).min(context.y.get(|y| &y.outputs));
-        let before = context.x.get(|x| &x.before) * self.tile.channels as i32;
-        let element =
-            context.block_x * self.tile.columns as i32 - before + self.tile.halo.left as i32;
-        let (lag, tile_rows) = (self.lag() as i32, WARP as i32);
-
-        let head = k.var(0);
-        k.repeat(start - tile_rows, end + lag, tile_rows, |top| {
-            // The first turn only starts the first load, so that the loader's code stands once.
-            let loaded = top.ge(start);
-            k.when(loaded, || {
-                Tile::arrive(context);
-                let row = ring + self.advance(head.get(), lane) * self.ring_pitch() as i32;
-                self.row_pass::<T>(context, weights, row);
-                head.set(self.advance(head.get(), tile_rows));
-                k.barrier();
-            });
-            let next = top + tile_rows;
-            k.when(next.lt(end + lag), || {
-                self.tile.load(context, shared, next - context.y.get(|y| &y.before), element);
-            });
-            let (rows, warps) = (self.patch.rows as i32, self.patch.warps as i32);
-            k.repeat(warp * rows, tile_rows, warps * rows, |down| {
-                let first_row = top - lag + down;
-                k.when(first_row.ge(start) & first_row.lt(end), || {
-                    let columns = ring + lane * (self.patch.columns * T::TYPE.size()) as i32;
-                    let sums = self.column_pass::<T>(
-                        column_weights,
-                        columns,
-                        self.advance(head.get(), down),
-                    );
-                    self.patch.store(
-                        context,
-                        self.types,
-                        shared.offset(self.shared_bytes()),
-                        first_row,
-                        &sums,
-                    );
-                });
-            });
+        let (lane, head) = (k.thread() & (WARP as i32 - 1), k.var(0));
+        let rows = || {
+            let row = ring + self.advance(head.get(), lane) * self.ring_pitch() as i32;
+            self.row_pass::<T>(context, weights, row);
+            head.set(self.advance(head.get(), WARP as i32));
+        };
+        self.tile.walk(context, self.patch, self.lag(), rows, |down, first_row| {
+            let columns = ring + lane * (self.patch.columns * T::TYPE.size()) as i32;
+            let sums =
+                self.column_pass::<T>(column_weights, columns, self.advance(head.get(), down));
+            let staging = shared.offset(self.shared_bytes());
+            self.patch.store(context, self.types, staging, first_row, &sums);
         });
     }
 

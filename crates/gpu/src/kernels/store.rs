@@ -4,7 +4,7 @@ use faltung_core::DType;
 use faltung_ptx::{Number, Ptr, Shared, Val};
 
 use super::arguments::Context;
-use super::element::{load_raw, store_raw};
+use super::element::{Raw, load_raw, store_raw};
 use super::{Types, WARP};
 
 /// The outputs that one thread computes together. The threads of a warp sit side by side, and the warps of a
@@ -37,10 +37,22 @@ impl Patch {
         first_row: Val<'k, i32>,
         sums: &[Val<'k, T>],
     ) {
-        let (k, output, size) = (context.k, context.plane_of(|a| &a.output), types.output.size());
-        let (warp, lane) = k.thread().div_rem(WARP as i32);
         let rows: Vec<_> =
             sums.chunks(self.columns).map(|row| types.pack(context.args, row)).collect();
+        self.store_packed(context, types.output, staging, first_row, &rows);
+    }
+
+    /// The same for rows that are already packed.
+    pub(super) fn store_packed<'k>(
+        self,
+        context: Context<'k>,
+        dtype: DType,
+        staging: Ptr<'k, Shared>,
+        first_row: Val<'k, i32>,
+        rows: &[Raw<'k>],
+    ) {
+        let (k, output, size) = (context.k, context.plane_of(|a| &a.output), dtype.size());
+        let (warp, lane) = k.thread().div_rem(WARP as i32);
         let first_element = context.block_x * self.strip() as i32;
         let rows_left = context.y.get(|y| &y.outputs) - first_row;
         let elements_left = output.row_len() - first_element;
@@ -66,9 +78,9 @@ impl Patch {
                 packed.store_vector(words);
                 k.warp_barrier();
                 for element in (0..self.strip()).step_by(WARP) {
-                    let raw = load_raw(spread.offset(element * size), types.output);
+                    let raw = load_raw(spread.offset(element * size), dtype);
                     k.when(own_left.ge(element as i32 + 1), || {
-                        store_raw(to.offset(element * size), types.output, &raw);
+                        store_raw(to.offset(element * size), dtype, &raw);
                     });
                 }
                 k.warp_barrier();

@@ -77,8 +77,14 @@ impl Tile {
     }
 
     /// Where in a stored row the halo starts.
-    pub(super) const fn skew_bytes(&self) -> usize {
+    pub(crate) const fn skew_bytes(&self) -> usize {
         (self.lead() - self.halo.left) * self.dtype.size()
+    }
+
+    /// The element of the bordered row at which the core of this block's tile begins.
+    pub(super) fn block_element<'k>(&self, context: Context<'k>) -> Val<'k, i32> {
+        let before = context.x.get(|x| &x.before) * self.channels as i32;
+        context.block_x * self.columns as i32 - before + self.halo.left as i32
     }
 
     /// Starts loading the tile whose core begins at a row and an element of the bordered image. The whole

@@ -47,9 +47,11 @@ impl Scheduler<'_> {
                     .then(self.grouped(across.transposed())?),
             )
         });
+        let tensor = self
+            .tiled(pass, |pass| self.tensor_separable(pass, &vec![1.0; rows], &vec![1.0; columns]));
         Ok(self
             .two_passes(damped, &vec![gain; rows], &vec![1.0; columns])?
-            .or_faster([fused, grouped]))
+            .or_faster([fused, grouped, tensor]))
     }
 
     fn grouped(self, pass: Pass) -> Option<Schedule> {

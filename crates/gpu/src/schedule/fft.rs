@@ -4,6 +4,7 @@ use faltung_core::spectral::Guard;
 use faltung_core::{Axis, Border, DType, Kernel, Pair, Shape};
 
 use super::{Buffer, Operand, Pass, Schedule, Scheduler, Step, knob};
+use crate::constants::Contents;
 use crate::kernels::{Fft, FftArgs, Network, STATE_WORDS, Spec, encode};
 use crate::spectra::Spectra;
 
@@ -234,7 +235,7 @@ impl Scheduler<'_> {
             shared_bytes: spec.shared_bytes(),
             original: Some(original),
             kept: apart.then_some(kept),
-            spectra: Some(spectra),
+            constants: Some(Contents::Spectra(spectra)),
             seconds,
             ..Step::new(Spec::Fft(spec.clone()), pass, jobs, 1)
         };

@@ -3,9 +3,12 @@
 mod boxes;
 mod direct;
 mod fft;
+mod fixed_point;
 mod pass;
 mod separable;
 mod step;
+mod tensor;
+mod walk;
 mod work;
 
 use faltung_core::{Algorithm, Error, Problem, Recipe, Result};
@@ -52,7 +55,10 @@ impl Schedule {
             || Error::Invalid(format!("the GPU cannot run this by \"{}\"", recipe.method()));
         match &recipe.algorithm {
             Algorithm::Copy => scheduler.copy(pass),
-            Algorithm::Direct { taps } => scheduler.direct(pass, taps),
+            Algorithm::Direct { taps } => {
+                let tensor = scheduler.tiled(pass, |pass| scheduler.tensor_dense(pass, taps));
+                Ok(scheduler.direct(pass, taps)?.or_faster([tensor]))
+            }
             Algorithm::Separable { column, row } => scheduler.separable(pass, column, row),
             Algorithm::Box => scheduler.box_sums(pass),
             Algorithm::Fft { kernel } => scheduler.fft(pass, kernel).ok_or_else(unable),

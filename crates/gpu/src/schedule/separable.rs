@@ -22,7 +22,8 @@ impl Scheduler<'_> {
             let taps = row.iter().map(|tap| tap * factor).chain(column.iter().copied());
             Some(Step { taps: pass.encode_taps(taps), ..step }.into())
         });
-        Ok(self.two_passes(pass, column, row)?.or_faster([fused]))
+        let tensor = self.tiled(pass, |pass| self.tensor_separable(pass, column, row));
+        Ok(self.two_passes(pass, column, row)?.or_faster([fused, tensor]))
     }
 
     pub(super) fn two_passes(self, pass: Pass, column: &[f64], row: &[f64]) -> Result<Schedule> {
@@ -61,39 +62,7 @@ impl Scheduler<'_> {
             taps,
             dilation: Pair { y: pass.y.dilation, x: pass.x.dilation },
         };
-        let shared_bytes = spec.shared_bytes();
-        let resident =
-            (self.target.shared_bytes / (shared_bytes + patch.staging_bytes(types.output))).min(6);
-        if resident == 0 {
-            return None;
-        }
-
-        // A long walk spreads the rows that only fill the ring. Short ones finish together, and keep the blocks in
-        // flight close to each other in memory.
-        let (lag, height) = (spec.lag(), pass.y.output);
-        let strips = pass.output.layout.row_len().div_ceil(patch.strip());
-        let walk = |more_tiles: usize| {
-            let span = (lag / WARP + more_tiles) * WARP - lag;
-            let blocks = strips * pass.output.layout.shape().planes * height.div_ceil(span);
-            let turns = blocks.max(self.target.multiprocessors)
-                + resident * self.target.multiprocessors / 2;
-            let block = patch.strip() as f64 * ((span + lag) as f64 * across + span as f64 * down);
-            let stalls = if resident == 1 { 1.5 } else { 1.0 };
-            (
-                span,
-                pass.seconds(
-                    self.target,
-                    1.0 + 0.025 * more_tiles as f64,
-                    turns as f64 * block * stalls,
-                ),
-            )
-        };
-        let (span, seconds) = (1..=12).map(walk).min_by(|a, b| a.1.total_cmp(&b.1))?;
-        Some(Step {
-            shared_bytes,
-            span,
-            seconds,
-            ..Step::new(Spec::Separable(spec), pass, strips, height.div_ceil(span))
-        })
+        let (shared_bytes, lag) = (spec.shared_bytes(), spec.lag());
+        self.walk(pass, Spec::Separable(spec), shared_bytes, lag, (across, down))
     }
 }

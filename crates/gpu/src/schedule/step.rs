@@ -2,9 +2,9 @@ use faltung_core::{DType, Layout};
 
 use super::{Buffer, Operand, Pass};
 use crate::Target;
+use crate::constants::Contents;
 use crate::driver::Launch;
 use crate::kernels::{Args, ArrayArgs, CHUNK, Spec, Types, encode};
-use crate::spectra::Spectra;
 
 /// One kernel with all that it is launched with, but for the addresses.
 #[derive(Debug, Clone)]
@@ -15,7 +15,7 @@ pub(crate) struct Step {
     pub original: Option<Operand>,
     pub kept: Option<Operand>,
     pub state: Option<Operand>,
-    pub spectra: Option<Spectra>,
+    pub constants: Option<Contents>,
     /// The second parameter, if the kernel has one.
     pub taps: Vec<u8>,
     /// Blocks across and down each plane, and planes.
@@ -41,7 +41,7 @@ impl Step {
             original: None,
             kept: None,
             state: None,
-            spectra: None,
+            constants: None,
             taps: Vec::new(),
             grid: [across, down, pass.output.layout.shape().planes],
             shared_bytes: 0,

@@ -3,6 +3,7 @@
 mod assembly;
 mod contract;
 mod spectral;
+mod tensor;
 mod transfers;
 
 use std::io::Write;

@@ -1,0 +1,53 @@
+//! How far a block walks down its strip.
+
+use super::{Pass, Scheduler, Step};
+use crate::kernels::{Spec, WARP};
+
+impl Scheduler<'_> {
+    /// The step for a kernel whose outputs trail its input by `lag` rows, and that spends so many instructions on
+    /// each element of an input row and on each output.
+    pub(super) fn walk(
+        self,
+        pass: Pass,
+        spec: Spec,
+        shared_bytes: usize,
+        lag: usize,
+        (across, down): (f64, f64),
+    ) -> Option<Step> {
+        let patch = spec.patch()?;
+        let resident = (self.target.shared_bytes
+            / (shared_bytes + patch.staging_bytes(pass.output.layout.dtype())))
+        .min(6);
+        if resident == 0 {
+            return None;
+        }
+
+        // A long walk spreads the rows that only fill the ring. Short ones finish together, and keep the blocks in
+        // flight close to each other in memory.
+        let height = pass.y.output;
+        let strips = pass.output.layout.row_len().div_ceil(patch.strip());
+        let walk = |more_tiles: usize| {
+            let span = (lag / WARP + more_tiles) * WARP - lag;
+            let blocks = strips * pass.output.layout.shape().planes * height.div_ceil(span);
+            let turns = blocks.max(self.target.multiprocessors)
+                + resident * self.target.multiprocessors / 2;
+            let block = patch.strip() as f64 * ((span + lag) as f64 * across + span as f64 * down);
+            let stalls = if resident == 1 { 1.5 } else { 1.0 };
+            (
+                span,
+                pass.seconds(
+                    self.target,
+                    1.0 + 0.025 * more_tiles as f64,
+                    turns as f64 * block * stalls,
+                ),
+            )
+        };
+        let (span, seconds) = (1..=12).map(walk).min_by(|a, b| a.1.total_cmp(&b.1))?;
+        Some(Step {
+            shared_bytes,
+            span,
+            seconds,
+            ..Step::new(spec, pass, strips, height.div_ceil(span))
+        })
+    }
+}
