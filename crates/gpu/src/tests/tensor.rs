@@ -42,7 +42,11 @@ pub(super) fn photograph_cases() -> Vec<Case> {
         separable(bell(0.5, 1), bell(30.0, 0)),
         (Weights::mean(30, 8), Method::Box),
     ];
-    let case = |(weights, method), data| Case { method, data, ..Case::new(DType::U8, Shape::new(70, 150).channels(3), weights) };
+    let case = |(weights, method), data| Case {
+        method,
+        data,
+        ..Case::new(DType::U8, Shape::new(70, 150).channels(3), weights)
+    };
     let data = [Data::Noise, Data::NonNegative, Data::Flat(255.0)];
     kernels.into_iter().flat_map(|kernel| data.map(|data| case(kernel.clone(), data))).collect()
 }

@@ -225,8 +225,8 @@ impl<'k> Kernel<'k> {
             context.plane_of(|a| if apart { &a.kept } else { &a.output }),
         ];
 
-        let store = |most_points, merge: Option<&dyn Fn(Val<'k, T>, Val<'k, T>) -> Val<'k, T>>| {
-            self.for_batches(most_points, |batches| {
+        let store = |merging: bool| {
+            self.for_batches(8, |batches| {
                 for batch in batches {
                     let values: Vec<Vec<Val<T>>> =
                         batch.points.iter().map(|(slot, _)| slot.load_vector(2)).collect();
@@ -241,15 +241,13 @@ impl<'k> Kernel<'k> {
                                 k.when(row.ge(0), || old.set(kept.at(row).uncached().load()));
                                 old.get()
                             };
-                            let olds: Vec<_> = rows
-                                .clone()
-                                .map(|row| merge.map(|merge| (merge, old(row))))
-                                .collect();
+                            let olds: Vec<_> =
+                                rows.clone().map(|row| merging.then(|| old(row))).collect();
                             for ((row, parts), old) in rows.zip(&values).zip(olds) {
                                 let new = (parts[tile] * factor).max(floor);
                                 let result = old.map_or_else(
                                     || if spec.exact { new.round() } else { new },
-                                    |(merge, old)| merge(old, new),
+                                    |old| merged(round, old, new),
                                 );
                                 let element = spec.types.finish(context.args, result);
                                 k.when(row.ge(0), || {
@@ -265,12 +263,8 @@ impl<'k> Kernel<'k> {
             });
         };
         match spec.sampled {
-            None => store(8, None),
-            Some(_) => k.either(
-                round.is(Kind::First),
-                || store(8, None),
-                || store(8, Some(&|old, new| merged(round, old, new))),
-            ),
+            None => store(false),
+            Some(_) => k.either(round.is(Kind::First), || store(false), || store(true)),
         }
     }
 }
