@@ -18,7 +18,6 @@ pub use faltung_ptx::Arch;
 pub use gpu::Gpu;
 pub use memory::{DeviceImage, DeviceView, DeviceViewMut};
 pub use plan::Plan;
-pub use schedule::KNOBS;
 pub use target::Target;
 
 #[cfg(test)]

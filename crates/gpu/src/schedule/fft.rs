@@ -3,7 +3,7 @@
 use faltung_core::spectral::Guard;
 use faltung_core::{Axis, Border, DType, Kernel, Pair, Shape};
 
-use super::{Buffer, Operand, Pass, Schedule, Scheduler, Step, knob};
+use super::{Buffer, Operand, Pass, Schedule, Scheduler, Step};
 use crate::constants::Contents;
 use crate::kernels::{Fft, FftArgs, Network, STATE_WORDS, Spec, encode};
 use crate::spectra::Spectra;
@@ -84,8 +84,7 @@ impl Scheduler<'_> {
             |y, x, transformed| Network { dtype: pass.sums, bits: Pair { y, x }, transformed };
         let point_bits =
             |threads: usize| (threads * network(0, 0, along).points_a_thread()).ilog2() as usize;
-        let block_bits =
-            [512, 256, 128].map(point_bits).into_iter().filter(|&b| knob("FP", b) == b);
+        let block_bits = [512, 256, 128].map(point_bits).into_iter();
         let fused = block_bits
             .clone()
             .flat_map(|all| (2..=all).map(move |x| (network(all - x, x, along), false)));
@@ -97,9 +96,6 @@ impl Scheduler<'_> {
             .map(|(all, x)| (network(all - x, x, Pair { y: false, x: true }), true));
         let tilings = fused
             .chain(in_passes)
-            .filter(|(n, p)| {
-                knob("FX", n.bits.x) == n.bits.x && knob("FM", *p as usize) == *p as usize
-            })
             .filter_map(|(network, passes)| self.tiling(transformed, network, passes));
         self.launches(
             transformed,
@@ -119,7 +115,6 @@ impl Scheduler<'_> {
                 .iter()
                 .any(|axis| axis.border == Border::Constant && axis.reads_border()),
             exact: self.recipe.exact,
-            draws_ahead: knob("PF", 0) == 1,
         };
         let resident = (self.target.shared_bytes / spec.shared_bytes())
             .min(RESIDENT_THREADS / network.threads());
@@ -151,9 +146,7 @@ impl Scheduler<'_> {
             (2 * image_bytes + SPARE_BYTES).saturating_sub(transformed.spectra * tile_bytes / 2);
         let room = (spare + if spec.keeps_in_output() || guard.tame { image_bytes } else { 0 })
             / tile_bytes;
-        let slots = knob("FS", (3 * blocks / 2).div_ceil(tasks_a_pass) + 1)
-            .min(room)
-            .clamp(1, jobs * planes);
+        let slots = ((3 * blocks / 2).div_ceil(tasks_a_pass) + 1).min(room).clamp(1, jobs * planes);
         let slots = (jobs * planes).div_ceil((jobs * planes).div_ceil(slots));
 
         // Fitted on an H100: instructions for each point of a block, and the stalls that few blocks cannot hide.

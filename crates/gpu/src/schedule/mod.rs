@@ -18,14 +18,6 @@ pub(crate) use pass::{Buffer, Operand, Pass};
 pub(crate) use step::Step;
 pub(crate) use work::Work;
 
-thread_local! {
-    /// TEMPORARY
-    pub static KNOBS: std::cell::RefCell<std::collections::HashMap<String, usize>> = Default::default();
-}
-pub(crate) fn knob(name: &str, default: usize) -> usize {
-    KNOBS.with_borrow(|k| k.get(name).copied()).unwrap_or(default)
-}
-
 /// Launches that run one after the other.
 #[derive(Debug, Default)]
 pub(crate) struct Schedule {

@@ -3,17 +3,19 @@
 use faltung_core::{DType, Pair};
 use faltung_ptx::Arch;
 
-use super::direct::THREAD_OVERHEAD;
 use super::fixed_point::FixedPoint;
-use super::{Pass, Schedule, Scheduler, Step, knob};
+use super::{Pass, Schedule, Scheduler, Step};
 use crate::constants::Contents;
 use crate::kernels::{CHUNK, Column, Patch, Spec, Tensor, Types, WARP};
 
-/// The instructions that could be issued in the time of one product, for each of its 128 outputs.
-const PRODUCT: f64 = 1.75;
-/// Past these, registers run out and the kernel takes too long to compile.
-const MAX_CHUNKS: usize = 64;
-const MAX_STEPS: usize = 10;
+/// Fitted on an H100: the instructions that could be issued in the time of a product, for each of its 128 outputs,
+/// and in the time of all else for one output. Separable kernels fetch more weights for each product.
+const DENSE_PRODUCT: f64 = 1.7;
+const SEPARABLE_PRODUCT: f64 = 2.9;
+const OUTPUT: f64 = 21.0;
+/// Past these, transforms are faster.
+const MAX_CHUNKS: usize = 32;
+const MAX_STEPS: usize = 6;
 const BYTE: (f64, f64) = (0.0, 255.0);
 
 /// The tap at a distance from the first, where taps are `step` apart.
@@ -31,8 +33,7 @@ impl Scheduler<'_> {
             && (pass.input.layout.dtype(), pass.output.layout.dtype().size()) == (DType::U8, 1)
             && (pass.y.stride, pass.x.stride) == (1, 1)
             && pass.x.reach() * pass.channels() <= MAX_CHUNKS * CHUNK
-            && pass.y.reach() < MAX_STEPS * WARP
-            && knob("TC", 1) > 0;
+            && pass.y.reach() < MAX_STEPS * WARP;
         let taps = pass.y.taps as f64 * pass.x.taps as f64;
         serves.then(|| self.recipe.byte_tolerance(taps) / pass.scale.abs())
     }
@@ -85,9 +86,9 @@ impl Scheduler<'_> {
         (pass.scale as f32).is_normal().then_some(())?;
         let pass = Pass { sums: DType::I32, ..pass };
         let types = Types { scaled: true, ..pass.types() };
-        let runs =
-            knob("TR", if column.is_some_and(|(column, _)| column.steps() > 4) { 1 } else { 2 });
-        let warps = knob("TW", 8 / runs);
+        // The sums of earlier steps leave registers for one run only.
+        let runs = if column.is_some_and(|(column, _)| column.steps() > 2) { 1 } else { 2 };
+        let warps = 8 / runs;
         let patch = Patch { rows: WARP / warps, columns: warps * runs * CHUNK / WARP, warps };
         let stencil = Pair { y: rows.taps.len() / pass.x.taps, x: pass.x.taps };
         let mut tile = pass.tile(WARP, patch.strip(), stencil);
@@ -103,17 +104,12 @@ impl Scheduler<'_> {
             column: column.map(|(column, _)| column),
         };
 
-        let across = PRODUCT * (stencil.y * chunks * spec.row_bytes) as f64 / 2.0
-            + 4.0
-            + THREAD_OVERHEAD / (16 * runs) as f64;
-        let down = spec.column.map_or(0.0, |column| PRODUCT * column.products() + 4.0);
-        let step = self.walk(
-            pass,
-            Spec::Tensor(spec.clone()),
-            spec.shared_bytes(),
-            spec.lag(),
-            (across, down),
-        )?;
+        let across = (stencil.y * chunks * spec.row_bytes) as f64 / 2.0;
+        let product = if spec.column.is_some() { SEPARABLE_PRODUCT } else { DENSE_PRODUCT };
+        // The column pass also runs on the rows that give no output.
+        let work = (product * (across + spec.column.map_or(0.0, Column::products)), OUTPUT);
+        let step =
+            self.walk(pass, Spec::Tensor(spec.clone()), spec.shared_bytes(), spec.lag(), work)?;
         let step_across = pass.x.dilation * pass.channels();
         let bands =
             rows.taps.chunks(stencil.x).flat_map(|row| spec.band(at_distance(row, step_across)));
@@ -122,8 +118,7 @@ impl Scheduler<'_> {
             .flat_map(|(column, taps)| column.bands(at_distance(taps, pass.y.dilation)));
         let constants =
             Some(Contents::Bytes(bands.chain(column_bands).map(i8::cast_unsigned).collect()));
-        let seconds = if knob("TC", 1) == 2 { 0.0 } else { step.seconds };
         let taps = [shift, 1 << shift >> 1].map(u32::to_le_bytes).concat();
-        Some(Step { constants, seconds, taps, ..step }.into())
+        Some(Step { constants, taps, ..step }.into())
     }
 }

@@ -49,8 +49,11 @@ fn every_kernel_assembles_without_spills() {
         .into_iter()
         .step_by(3)
         .chain(super::spectral::missing_cases(3));
+    let bytes = super::tensor::photograph_cases().into_iter().step_by(3);
     let mut kernels = BTreeSet::new();
-    for case in heavy_cases().into_iter().chain(sampled).chain(random).chain(transforms) {
+    for case in
+        heavy_cases().into_iter().chain(bytes).chain(sampled).chain(random).chain(transforms)
+    {
         let (filter, input) =
             (case.filter(), Array::marked(case.input.0, case.shape, case.input.1).layout);
         let output =
@@ -62,7 +65,7 @@ fn every_kernel_assembles_without_spills() {
             kernels.extend(emitted.into_iter().map(|(name, ptx)| (name, arch, ptx)));
         }
     }
-    assert_eq!(kernels.iter().map(|(name, ..)| name).collect::<BTreeSet<_>>().len(), 12);
+    assert_eq!(kernels.iter().map(|(name, ..)| name).collect::<BTreeSet<_>>().len(), 14);
 
     let folder = tempfile::tempdir().unwrap();
     let assemble = |(i, (name, arch, ptx)): (usize, (&str, Arch, String))| {

@@ -33,8 +33,6 @@ pub(crate) struct Fft {
     pub constant: bool,
     /// Whether sums are rounded to whole numbers.
     pub exact: bool,
-    /// Whether a block draws its next task while it works. That hides a wait, but shares few tasks out badly.
-    pub draws_ahead: bool,
 }
 
 /// The second parameter. Real numbers are in the transform's type.

@@ -174,14 +174,8 @@ impl<'k> Kernel<'k> {
         // Two warps keep the books, so that their waits overlap each other and the work.
         let (reporter, drawer) = (|| k.thread().eq(0), || k.thread().eq(WARP as i32));
         let (number, unreported_slot) = (k.var(0), k.var(-1));
-        let draw = || k.when(drawer(), || number.set(self.record(k.constant(0)).draw_number()));
-        if self.spec.draws_ahead {
-            draw();
-        }
         k.do_while(|| {
-            if !self.spec.draws_ahead {
-                draw();
-            }
+            k.when(drawer(), || number.set(self.record(k.constant(0)).draw_number()));
             k.barrier();
             k.when(drawer(), || {
                 task.describe(number.get());
@@ -198,9 +192,6 @@ impl<'k> Kernel<'k> {
 
             let more = !task.is(Pass::Over);
             k.when(more, || {
-                if self.spec.draws_ahead {
-                    draw();
-                }
                 let working = || k.when(!task.round::<T>().is(Kind::Done), || work(task));
                 k.either(task.is(Pass::Decision), || task.decide::<T>(), working);
                 unreported_slot.set(task.is(Pass::Decision).select(-1, task.get(Note::Slot)));
