@@ -20,7 +20,7 @@ def _parser() -> argparse.ArgumentParser:
     option = parser.add_argument
     option("pattern", nargs="?", default="", type=re.compile, help="a regular expression for names")
     option("--device", choices=["cpu", "cuda"], help="default: all that are present")
-    option("--group", choices=["A", "B", "all"], default="A", help="default: A")
+    option("--group", choices=["A", "B", "all", "sizes"], default="A", help="all is A and B")
     option("--type", choices=TYPES, help="only images of this type")
     option("--peers", default="all", help="all, none, or names such as opencv,libblur")
     option("--threads", type=int, help="for faltung, OpenCV, libvips and SciPy's FFT")
@@ -35,7 +35,7 @@ def _parser() -> argparse.ArgumentParser:
 def _is_selected(workload: Workload, arguments: argparse.Namespace) -> bool:
     return (
         arguments.device in (None, workload.device)
-        and arguments.group in ("all", workload.group)
+        and workload.group in (("A", "B") if arguments.group == "all" else (arguments.group,))
         and arguments.type in (None, workload.image.type)
         and arguments.pattern.search(workload.name) is not None
     )

@@ -56,6 +56,15 @@ def wall_seconds(calls: Sequence[Call], estimate: float) -> float:
     return (time.perf_counter() - start) / len(batch)
 
 
+def once(device: Device, call: Call) -> float:
+    """The time of one call, by the clock."""
+    device.synchronize()
+    start = time.perf_counter()
+    call()
+    device.synchronize()
+    return time.perf_counter() - start
+
+
 @contextmanager
 def _reporting(name: str, measurement: Measurement) -> Iterator[None]:
     try:
@@ -73,22 +82,15 @@ def measure(
     timers: dict[str, Callable[[], float]] = {}
     samples: dict[str, list[float]] = {}
 
-    def once(call: Call) -> float:
-        device.synchronize()
-        start = time.perf_counter()
-        call()
-        device.synchronize()
-        return time.perf_counter() - start
-
     def enter(contender: Contender) -> float:
         """Returns the time of the first call."""
-        first = estimate = once(contender.calls[0])
+        first = estimate = once(device, contender.calls[0])
         if contender.result is not None:
             computed, strict = contender.computes or workload, contender.name == "faltung"
             reference.check(computed, contender.result(), contender.border, strict=strict)
         # A GPU's first call is slow because it compiles, so it says nothing of the next.
         if first < _SLOW_SECONDS or workload.device == "cuda" or contender.name == "faltung":
-            estimate = once(contender.calls[0])
+            estimate = once(device, contender.calls[0])
         samples[contender.name] = [estimate] if estimate >= _SLOW_SECONDS else []
         timers[contender.name] = lambda: device.seconds(workload, contender.calls, estimate)
         return first

@@ -53,7 +53,7 @@ class Workload:
     """One row of the report."""
 
     device: Literal["cpu", "cuda"]
-    group: Literal["A", "B"]
+    group: Literal["A", "B", "sizes"]
     image: Image
     kind: Kind
     size: int
@@ -128,6 +128,8 @@ _GPU_TARGETS: list[tuple[Literal["A", "B"], Image, Kind, dict[int, float]]] = [
     ("B", PHOTO, "gaussian", {32: 900}),
     ("B", Image("f32", 532, 798, 3, planar=True), "dense", {300: 42}),
 ]
+_DEVICES: list[Literal["cpu", "cuda"]] = ["cpu", "cuda"]
+_SIDES = [3, 5, 7, 9, 11, 13, 15, 21, 31, 45, 63, 91, 127, 201, 301, 501, 1001]
 
 WORKLOADS = [
     *(
@@ -149,4 +151,5 @@ WORKLOADS = [
     ),
     Workload("cuda", "A", SQUARE, "dense", 7, 4000, from_host=True),
     Workload("cuda", "B", Image("f32", 1080, 1920), "dense", 32, 40, valid=True),
+    *(Workload(device, "sizes", SQUARE, "dense", side) for device in _DEVICES for side in _SIDES),
 ]

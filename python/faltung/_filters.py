@@ -28,6 +28,7 @@ def correlate(x: Array, kernel: Array, **options: Unpack[Options]) -> Array:
         dilation: Spreads the taps n pixels apart.
         axes: The two image axes. Required beyond two dimensions.
         nan: "propagate": a NaN changes the outputs that read it through a non-zero tap.
+            "interpolate": NaNs are left out, and the other weights rescaled to the same sum.
         dtype: The type of the result; by default that of `out`, or else that of `x`.
         out: Where to put the result. It may overlap `x`, or be `x`.
         method: "auto", "direct", "separable" or "box". One that cannot serve is an error.

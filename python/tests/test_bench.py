@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from bench import cpu, reference, report
+from bench import cpu, methods, reference, report
 from bench.__main__ import main
 from bench.contender import Contender, faltung_call
 from bench.measure import Measurement, measure
@@ -56,3 +56,11 @@ def test_the_command(tmp_path, capsys):
     table = capsys.readouterr().out
     assert len(names) == 3
     assert all(f"| {name} |" in table for name in names)
+
+
+def test_the_comparison_of_methods(tmp_path, capsys):
+    path = tmp_path / "times.json"
+    methods.main(["f32 1021x1531 box 3x3$", "--rounds", "1", "--json", str(path)])
+    [row] = json.loads(path.read_text())
+    assert row["chosen"] in row["times"]
+    assert "| f32 1021x1531 | box |" in capsys.readouterr().out

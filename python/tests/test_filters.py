@@ -103,3 +103,13 @@ def test_help_shows_the_options():
     defaults = {name: p.default for name, p in parameters.items() if p.kind == p.KEYWORD_ONLY}
     x = image((5, 5))
     np.testing.assert_array_equal(faltung.box(x, 3, **defaults), faltung.box(x, 3))
+
+
+@pytest.mark.parametrize("device", ["cpu", "vm"])
+@pytest.mark.parametrize("method", ["direct", "separable", "box", "fft"])
+def test_missing_pixels_are_interpolated(device, method):
+    x = np.array([[1, np.nan, 4, 7, np.nan, np.nan, np.nan]], np.float32)
+    result = faltung.correlate(x, [[2, 2, 2]], nan="interpolate", method=method, device=device)
+    np.testing.assert_allclose(result, [[6, 15, 33, 33, 42, np.nan, np.nan]], 1e-5)
+    with pytest.raises(ValueError, match="sums to zero"):
+        faltung.correlate(x, [[1, -1]], nan="interpolate", device=device)

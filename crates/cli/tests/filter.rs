@@ -284,3 +284,18 @@ fn it_says_what_it_has_and_what_it_chose() {
     assert!(printed("filter misnamed.jpg --box 31 --explain -o out.png").contains("box"));
     assert_eq!(printed("filter misnamed.jpg --box 31 -o out.png"), "");
 }
+
+#[test]
+fn a_border_of_nans_is_left_out() {
+    let options = "--box 1x3 --border constant --cval nan";
+    let plain = picture::<u8>(1, Color::Gray, &[30, 60, 120]);
+    let translucent = picture::<u8>(1, Color::GrayAlpha, &[30, 100, 60, 100, 120, 100]);
+    for (input, expected) in
+        [(plain, &[45, 70, 90][..]), (translucent, &[45, 100, 70, 100, 90, 100])]
+    {
+        let folder = Folder::with("in.png", &input);
+        let result = folder.filter(&format!("in.png {options} --nan interpolate -o out.png"));
+        assert_eq!(samples(&result), expected);
+        folder.refuses(&format!("in.png {options} -o out.png"), "--nan interpolate");
+    }
+}

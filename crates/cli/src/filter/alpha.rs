@@ -20,10 +20,13 @@ const SMALLEST_SUM: f64 = 0.01;
 pub fn filter(job: &Job, image: Image, dtype: DType) -> Result<Image> {
     let operation = job.operation;
     let (opacity_kernel, sum) = opacity_kernel(&operation.kernel)?;
-    let opacity_filter = clamped(operation.filter_with(opacity_kernel), image.shape())?;
-    // Measured from `cval`, the premultiplied border is zero whatever its opacity.
-    let origin = operation.cval();
-    let color_filter = operation.filter().cval(0.0);
+    let (color_filter, opacity_filter) =
+        (operation.filter(), operation.filter_with(opacity_kernel));
+    let (origin, color_filter, opacity_filter) = match operation.cval() {
+        left_out if left_out.is_nan() => (0.0, color_filter, opacity_filter),
+        // Measured from `cval`, the premultiplied border is zero whatever its opacity.
+        cval => (cval, color_filter.cval(0.0), clamped(opacity_filter, image.shape())?),
+    };
     let scale = full_scale(dtype) / full_scale(image.layout().dtype());
 
     let (mut colors, mut opacity) =

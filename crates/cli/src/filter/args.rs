@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::ArgGroup;
-use faltung::{Border, DType, Device, Method, Mode, Pair};
+use faltung::{Border, DType, Device, Method, Mode, Nan, Pair};
 use faltung_io::DEFAULT_MAX_PIXELS;
 
 use super::values::{color, mode, pair};
@@ -69,6 +69,10 @@ pub struct Args {
     #[arg(long, value_name = "VALUE", help_heading = "Geometry")]
     pub cval: Option<f64>,
 
+    /// propagate, or interpolate: leave NaNs out and rescale the other weights
+    #[arg(long, value_name = "RULE", default_value = "propagate", help_heading = "Filter")]
+    pub nan: Nan,
+
     /// The tap that lies on the output's own pixel, from 0 [default: size / 2]
     #[arg(long, value_name = "Y,X", value_parser = pair::<usize>, help_heading = "Geometry")]
     pub anchor: Option<Pair<usize>>,
@@ -108,7 +112,7 @@ pub struct Args {
     #[arg(long, default_value = "auto", help_heading = "Computing")]
     pub device: Device,
 
-    /// auto, or an algorithm such as direct, separable or box
+    /// auto, direct, separable, box, lowrank or fft
     #[arg(long, default_value = "auto", help_heading = "Computing")]
     pub method: Method,
 

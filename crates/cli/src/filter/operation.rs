@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use faltung::{Border, Filter, Kernel, Mode, Shape};
+use faltung::{Border, Filter, Kernel, Mode, Nan, Shape};
 
 use super::Args;
 
@@ -23,7 +23,11 @@ impl<'a> Operation<'a> {
         };
         let kernel = if args.normalize { kernel.normalized()? } else { kernel };
         if let Some(cval) = args.cval {
-            ensure!(cval.is_finite(), "--cval must be finite, not {cval}");
+            let missing = cval.is_nan() && args.nan == Nan::Interpolate;
+            ensure!(
+                cval.is_finite() || missing,
+                "--cval must be finite, or nan with --nan interpolate, not {cval}"
+            );
             let constant = args.border.map_or(args.mode != Mode::Same, |border| {
                 [border.y, border.x].contains(&Border::Constant)
             });
@@ -38,7 +42,7 @@ impl<'a> Operation<'a> {
 
     /// The same geometry with other weights.
     pub fn filter_with(&self, kernel: Kernel) -> Filter {
-        let Args { convolve, mode, border, anchor, stride, dilation, method, .. } = *self.args;
+        let Args { convolve, mode, border, anchor, stride, dilation, method, nan, .. } = *self.args;
         let mut filter =
             if convolve { Filter::convolve(kernel) } else { Filter::correlate(kernel) };
         if let Some(border) = border {
@@ -47,7 +51,13 @@ impl<'a> Operation<'a> {
         if let Some(anchor) = anchor {
             filter = filter.anchor(anchor);
         }
-        filter.mode(mode).cval(self.cval()).stride(stride).dilation(dilation).method(method)
+        filter
+            .mode(mode)
+            .cval(self.cval())
+            .stride(stride)
+            .dilation(dilation)
+            .method(method)
+            .nan(nan)
     }
 
     pub fn cval(&self) -> f64 {
