@@ -108,7 +108,7 @@ fn each_option_reaches_the_filter() {
         ("--kernel 1;1 --mode full", &[1, 2, 3, 4, 11, 22, 33, 44, 10, 20, 30, 40]),
         ("--kernel 1 --mode 0,1,1,0 --cval 7 --stride 2,1", &[7, 1, 2, 3, 4, 7, 7, 7, 7, 7]),
         ("--kernel 1 --mode ((0,0),(0,1)) --stride 2", &[1, 3, 0]),
-        ("--kernel 1,1 --dilation 3 --mode valid --normalize", &[2, 25]),
+        ("--kernel 1,1 --dilation 2 --mode valid --normalize", &[2, 3, 20, 30]),
         ("--kernel 1;1 --border constant --cval -2 --stride 2,1", &[0, 0, 1, 2]),
         ("--box 2x3 --mode valid --method direct --threads 1 --device cpu", &[11, 16]),
         ("--gaussian 0,0.5 --stride 1,4", &[1, 11]),

@@ -16,7 +16,7 @@ fn engines() -> Vec<Engine> {
 /// The first real GPU. A test that needs one says so when there is none, past the harness's capture.
 fn real_gpu(test: &str) -> Option<Engine> {
     use std::io::Write;
-    let skipped =
-        |why: &_| writeln!(std::io::stderr(), "SKIPPED {test} on a real GPU: {why}").unwrap();
+    let mut stderr = std::io::stderr();
+    let skipped = |why: &_| writeln!(stderr, "SKIPPED {test} on a real GPU: {why}").unwrap();
     Engine::open(Device::Cuda(0)).inspect_err(skipped).ok()
 }

@@ -11,7 +11,7 @@ use crate::kernels::{CHUNK, Column, Patch, Spec, Tensor, Types, WARP};
 /// Fitted on an H100: the instructions that could be issued in the time of a product, for each of its 128 outputs,
 /// and in the time of all else for one output. Separable kernels fetch more weights for each product.
 const DENSE_PRODUCT: f64 = 1.7;
-const SEPARABLE_PRODUCT: f64 = 2.9;
+const SEPARABLE_PRODUCT: f64 = 2.3;
 const OUTPUT: f64 = 21.0;
 /// Past these, transforms are faster.
 const MAX_CHUNKS: usize = 32;

@@ -3,7 +3,7 @@
 use faltung_core::spectral::{
     HISS_ROUNDINGS, LEVEL_OVER_MEDIAN, MEDIAN_MARGIN, PEAK_ROUNDINGS, WORST_ROUNDINGS,
 };
-use faltung_ptx::{Builder, Float, Global, Ptr, Space, Type, Val, Var};
+use faltung_ptx::{Builder, Float, Global, Ptr, Space, Type, Val};
 
 use super::{Job, Kernel};
 use crate::kernels::{Types, WARP};
@@ -33,22 +33,6 @@ pub(super) struct Round<'k, T> {
     pub missing: Val<'k, i32>,
 }
 
-/// A [`Round`] that can be assigned to.
-#[derive(Clone, Copy)]
-pub(super) struct RoundVar<'k, T>([Var<'k, i32>; 2], [Var<'k, T>; 2]);
-
-impl<'k, T: Float> RoundVar<'k, T> {
-    pub fn get(self) -> Round<'k, T> {
-        let ([kind, missing], [limit, slack]) = (self.0.map(Var::get), self.1.map(Var::get));
-        Round { kind, limit, slack, missing }
-    }
-
-    pub fn set(self, round: Round<'k, T>) {
-        self.0.into_iter().zip([round.kind, round.missing]).for_each(|(var, word)| var.set(word));
-        self.1.into_iter().zip([round.limit, round.slack]).for_each(|(var, real)| var.set(real));
-    }
-}
-
 /// What a round finds out. Each is the largest of a word over all the threads of a job.
 #[derive(Clone, Copy)]
 pub(super) enum Finding {
@@ -64,6 +48,8 @@ pub(super) enum Finding {
 }
 
 pub(super) const FINDINGS: usize = 7;
+/// Where a job's current round lies, in bytes from its findings. No register is free to hold it.
+pub(super) const ROUND: usize = 32;
 
 /// A word that orders magnitudes: the high word of their bits.
 pub(super) fn key<T: Float>(magnitude: Val<'_, T>) -> Val<'_, u32> {
@@ -94,12 +80,17 @@ impl<'k, T: Float> Round<'k, T> {
         Self { kind: zero, limit: nothing, slack: nothing, missing: zero }
     }
 
-    pub fn assignable(self) -> RoundVar<'k, T> {
-        let k = self.kind.builder();
-        RoundVar(
-            [self.kind, self.missing].map(|word| k.var(word)),
-            [self.limit, self.slack].map(|real| k.var(real)),
-        )
+    /// Reads the 24 bytes that [`store`](Self::store) writes.
+    pub fn load(from: Ptr<'k, impl Space>) -> Self {
+        let [kind, missing] = [0, 4].map(|byte| from.offset(byte).load());
+        let [limit, slack] = [8, 16].map(|byte| from.offset(byte).load());
+        Self { kind, limit, slack, missing }
+    }
+
+    pub fn store(self, to: Ptr<'k, impl Space>) {
+        to.store_vector(&[self.kind, self.missing]);
+        to.offset(8).store(self.limit);
+        to.offset(16).store(self.slack);
     }
 
     pub fn is(self, kind: Kind) -> Val<'k, bool> {
@@ -148,8 +139,9 @@ impl<'k> Kernel<'k> {
             + round.on_values().select(weights, round.is(Kind::Count).select(pattern, signs))
     }
 
-    pub(super) fn sample<T: Float>(self, job: Job<'k>) -> Option<Samples<'k, T>> {
-        let types = Types { input: self.spec.sampled?, ..self.spec.types };
+    pub(super) fn sample<T: Float>(self, job: Job<'k>) -> Samples<'k, T> {
+        let input = self.spec.sampled.expect("only a kernel with rounds draws samples");
+        let types = Types { input, ..self.spec.types };
         let [planes, rows, columns] = [0, 1, 2].map(|i| self.args.get(|a| &a.sampled[i]));
         // Multiples of irrational fractions cover a range evenly and match no pattern in an image.
         let draw = |fraction: u32, len| {
@@ -159,11 +151,11 @@ impl<'k> Kernel<'k> {
         let channels = self.context.args.get(|a| &a.channels).reinterpret();
         let anywhere =
             (self.context.on_plane(draw(0x9E37_79B9, planes)), draw(0x6A09_E667, channels));
-        Some([(job.context, job.channel), anywhere].map(|(context, channel)| {
+        [(job.context, job.channel), anywhere].map(|(context, channel)| {
             let image = context.plane_of(|a| &a.original);
             types.load::<T>(image.row(row) + image.across(pixel, channel)).abs()
                 * self.real(|a| &a.earlier_gain)
-        }))
+        })
     }
 
     /// The round after this one. The whole block calls this, with the same findings.

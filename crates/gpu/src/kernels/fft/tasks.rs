@@ -5,10 +5,10 @@
 //! three passes, a few lines a task, and ends with a decision for each job. A task waits only for tasks with lower
 //! numbers, which some block already has, so this ends however few blocks are resident.
 
-use faltung_ptx::{Float, Global, Ptr, Shared, Val};
+use faltung_ptx::{Float, Global, Ptr, Shared, Val, Var};
 
 use super::Kernel;
-use super::rounds::{FINDINGS, Kind, Round};
+use super::rounds::{FINDINGS, Kind, ROUND, Round};
 use crate::kernels::WARP;
 
 /// The words in each record of the state, which starts as zeros: two records for the launch, one for each slot,
@@ -17,11 +17,6 @@ pub(crate) const STATE_WORDS: usize = 32;
 // The launch's second record; its first counts the tasks drawn.
 const JOBS_DONE: usize = 0;
 const ROUNDS_DECIDED: usize = 4;
-// A job's record starts with its findings.
-const KIND: usize = 32;
-const MISSING: usize = 36;
-const LIMIT: usize = 48;
-const SLACK: usize = 56;
 
 #[derive(Clone, Copy)]
 pub(super) enum Pass {
@@ -83,14 +78,16 @@ impl<'k> Task<'k> {
         if self.kernel.spec.sampled.is_none() {
             return first;
         }
-        let round = first.assignable();
+        // The first sweep need not wait for global memory.
+        let words = [first.kind, first.missing].map(|word| k.var(word));
+        let reals = [first.limit, first.slack].map(|real| k.var(real));
         k.when(self.get(Note::Sweep).ne(0), || {
-            let record = self.record();
-            let [kind, missing] = [KIND, MISSING].map(|field| record.offset(field).load());
-            let [limit, slack] = [LIMIT, SLACK].map(|field| record.offset(field).load());
-            round.set(Round { kind, limit, slack, missing });
+            let round = Round::load(self.record().offset(ROUND));
+            words.iter().zip([round.kind, round.missing]).for_each(|(var, word)| var.set(word));
+            reals.iter().zip([round.limit, round.slack]).for_each(|(var, real)| var.set(real));
         });
-        round.get()
+        let ([kind, missing], [limit, slack]) = (words.map(Var::get), reals.map(Var::get));
+        Round { kind, limit, slack, missing }
     }
 
     fn describe(self, number: Val<'k, i32>) {
@@ -143,7 +140,10 @@ impl<'k> Task<'k> {
     /// Sets the job's record up for its next round.
     fn decide<T: Float>(self) {
         let (kernel, k) = (self.kernel, self.kernel.k);
-        let Some(samples) = kernel.sample(self.job()) else { return };
+        if kernel.spec.sampled.is_none() {
+            return;
+        }
+        let samples = kernel.sample(self.job());
         let (record, round, launch) =
             (self.record(), self.round::<T>(), kernel.record(k.constant(1)));
         let findings: Vec<Val<u32>> = (0..FINDINGS).map(|i| record.offset(4 * i).load()).collect();
@@ -152,9 +152,7 @@ impl<'k> Task<'k> {
         k.when(k.thread().eq(0), || {
             k.when(!round.is(Kind::Done), || {
                 record.store_vector(&[k.constant(0); FINDINGS.next_multiple_of(4)]);
-                record.offset(KIND).store_vector(&[next.kind, next.missing]);
-                record.offset(LIMIT).store(next.limit);
-                record.offset(SLACK).store(next.slack);
+                next.store(record.offset(ROUND));
                 launch.offset(JOBS_DONE).add_release(next.is(Kind::Done).select(1, 0));
             });
             launch.offset(ROUNDS_DECIDED).add_release(1);
