@@ -18,7 +18,7 @@ const SHARED_SECONDS: f64 = 1e-3;
 /// The share of a tile's time by which the last thread lags.
 const STRAGGLING: f64 = 0.1;
 /// The share of the spectrum's making that counts against each run.
-const COLD_SHARE: f64 = 0.5;
+const COLD_SHARE: f64 = 0.15;
 
 /// One way to tile an axis.
 #[derive(Debug, Clone, Copy)]
