@@ -40,7 +40,7 @@ const MAX_CHANNELS: usize = 8;
 type PerChannel<T> = [T; MAX_CHANNELS];
 
 /// An output this large is written past the cache. A tile's rows are too short for the hardware to fetch them in time.
-const STREAMED_BYTES: usize = 8 << 20;
+const STREAMED_BYTES: usize = 2 << 20;
 
 /// A type that transforms compute in.
 trait Real: Element + SimdFloatElement + 'static {
