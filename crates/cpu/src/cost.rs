@@ -1,4 +1,5 @@
-//! Estimates of running time, for the planner and for deciding how many threads to wake.
+//! Estimates of running time, for the planner and for deciding how many threads to wake. The figures here and in
+//! each method's `pace` are fitted to one core of a Zen 5, with the arrays in its third-level cache.
 
 use faltung_core::planner::Costs;
 use faltung_core::{Algorithm, Arithmetic, DType, Problem, Recipe};
@@ -9,11 +10,14 @@ use crate::vector::VECTORS;
 use crate::{Cpu, boxed, fft, sweep};
 
 /// The nanoseconds to convert a vector of sums on its way in or out.
-const CONVERSION: f64 = 0.5;
+const CONVERSION: f64 = 0.65;
+/// The same for elements that are not consecutive: where they are shuffled, and where they are moved one by one.
+const SHUFFLE: f64 = 0.7;
+const GATHER: f64 = 5.0;
 /// The work that repays one more thread.
 const SECONDS_PER_THREAD: f64 = 20e-6;
 /// Bytes read and written by one core in a second.
-const CORE_BANDWIDTH: f64 = 80e9;
+const CORE_BANDWIDTH: f64 = 100e9;
 /// The cores that it takes to saturate the memory.
 const MEMORY_CORES: f64 = 6.0;
 
@@ -67,13 +71,17 @@ impl Pace {
     pub fn in_floats(self, grid: &Grid, recipe: &Recipe) -> Self {
         let sums = if recipe.arithmetic == Arithmetic::F64 { DType::F64 } else { DType::F32 };
         let vectors = sums.size() as f64 / 4.0;
-        let edge =
-            |side: Side| if side.dtype == sums && grid.parts == 1 { 0.0 } else { CONVERSION };
+        let edge = |side| conversion(grid, side, sums);
         Self {
             read: vectors * (self.read + edge(grid.input)),
             written: vectors * (self.written + edge(grid.output)),
         }
     }
+}
+
+/// The nanoseconds that a vector of `sums` takes on its way from or to one of the grid's arrays.
+pub(crate) fn conversion(grid: &Grid, side: Side, sums: DType) -> f64 {
+    if side.dtype == sums && grid.parts == 1 { 0.0 } else { CONVERSION }
 }
 
 /// The seconds that one core spends computing, and moving the arrays, which is the same for every recipe.
@@ -95,14 +103,24 @@ fn one_core(cpu: &Cpu, problem: &Problem, recipe: &Recipe) -> (f64, f64) {
 fn in_strips(cpu: &Cpu, problem: &Problem, recipe: &Recipe) -> f64 {
     let grid = &Grid::new(problem).with_long_rows();
     let recipe = &*oriented(recipe, grid);
-    let Pace { read, written } = match recipe.algorithm {
-        Algorithm::Box => boxed::pace(grid, problem, recipe),
-        _ => sweep::pace(grid, recipe),
+    // What a row costs however short it is, and the stride of the pixels that its reader takes.
+    let (Pace { mut read, mut written }, row, stride) = match recipe.algorithm {
+        Algorithm::Box => (boxed::pace(grid, problem, recipe), 28.0, 1),
+        Algorithm::Direct { .. } => (sweep::pace(grid, recipe), 12.0, grid.x.stride),
+        _ => (sweep::pace(grid, recipe), 20.0, grid.x.stride),
     };
+    if !grid.input.packed || stride > 1 {
+        read +=
+            grid.x.stride.min(grid.x.taps) as f64 * if grid.input.dense { SHUFFLE } else { GATHER };
+    }
+    if !grid.output.packed {
+        written += GATHER;
+    }
     let (rows, phases) = (grid.y.output as f64, grid.phases.count.min(grid.y.output) as f64);
     let rows_read = (rows - phases) * grid.advance() as f64 + phases * grid.y.taps as f64;
     let block = VECTORS * cpu.level().bytes() / 4;
     let vectors =
         VECTORS as f64 * (grid.x.output as f64 * grid.channels as f64 / block as f64).ceil();
-    1e-9 * (read * rows_read + written * rows) * vectors * grid.planes.div_ceil(grid.group) as f64
+    let plane = (read * rows_read + written * rows) * vectors + row * rows_read;
+    1e-9 * plane * grid.planes.div_ceil(grid.group) as f64
 }

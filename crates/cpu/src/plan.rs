@@ -131,13 +131,23 @@ impl Plan {
         let seats = tiling.count.min(*threads);
         // Many small tiles are claimed several at a time.
         let batch = (tiling.count / (32 * seats)).max(1);
-        let next = AtomicUsize::new(0);
+        let (claimed, by_helpers) = (AtomicUsize::new(0), AtomicUsize::new(0));
+        let batches = tiling.count.div_ceil(batch);
         space.provide(seats, &self.large_scratch, |scratch_of| {
             pool::share(seats, &|seat| {
                 let (scratch, mut prepared) = (scratch_of(seat), Strip::default());
-                let claims = std::iter::repeat_with(|| next.fetch_add(batch, Ordering::Relaxed));
-                let indices = claims.flat_map(|first| first..first + batch);
-                for index in indices.take_while(|&index| index < tiling.count) {
+                // The caller starts at the first tile and helpers at the last, so that from one run to the next
+                // most rows stay in the same core's cache.
+                let claim = |own| match seat {
+                    0 => own,
+                    _ => batches - 1 - by_helpers.fetch_add(1, Ordering::Relaxed),
+                };
+                let claims = (0..)
+                    .take_while(|_| claimed.fetch_add(1, Ordering::Relaxed) < batches)
+                    .map(claim);
+                for index in
+                    claims.flat_map(|claim| claim * batch..tiling.count.min((claim + 1) * batch))
+                {
                     let tile = tiling.tile(grid, index);
                     if tile.rows.is_empty() {
                         continue;

@@ -10,6 +10,9 @@ pub(crate) const LINE: usize = 64;
 /// Loops work in whole blocks of vectors, so they may run this many bytes past the end of a row.
 const SLACK: usize = 4 * LINE;
 const PAGE: usize = 4096;
+/// A loop that walks down the rows of a buffer sends the hardware's prefetcher dozens of rows past its end, where
+/// it would take another thread's lines away. So up to this much between threads stays unused.
+const MAX_GAP: usize = 512 << 10;
 /// Up to this size memory stays with the calling thread, so that the next plan finds it too.
 const KEPT_BY_THREAD: usize = 64 << 20;
 
@@ -66,7 +69,8 @@ impl Space {
         run: impl FnOnce(&(dyn Fn(usize) -> Scratch + Sync)),
     ) -> Result<()> {
         thread_local!(static KEPT: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
-        let share = self.bytes();
+        let gap = if seats > 1 { self.bytes().saturating_mul(3).min(MAX_GAP) } else { 0 };
+        let share = self.bytes().saturating_add(gap);
         let bytes = share.saturating_mul(seats);
         let exchange = |memory: Vec<u8>| {
             if bytes <= KEPT_BY_THREAD {

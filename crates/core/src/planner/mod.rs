@@ -28,6 +28,8 @@ const F32_RESIDUAL: f64 = 3e-7;
 const F64_RESIDUAL: f64 = 1e-14;
 /// Below these many taps, no transform and no sum of terms is worth pricing.
 const COMPETITIVE_FFT_TAPS: usize = 64;
+/// Taps side by side share no loads, so a kernel of one or two rows loses to a transform sooner.
+const COMPETITIVE_FFT_ROW_TAPS: usize = 20;
 const COMPETITIVE_LOW_RANK_TAPS: usize = 49;
 
 /// The cheapest recipe that keeps the accuracy contract, among those of the method that was asked for.
@@ -68,7 +70,7 @@ fn candidates(problem: &Problem, costs: &impl Costs) -> Result<Vec<Recipe>> {
     let factorized = separable(problem, unit_taps);
     let worth =
         |candidate, least_taps| method == candidate || method == Method::Auto && taps >= least_taps;
-    if worth(Method::Fft, COMPETITIVE_FFT_TAPS) {
+    if worth(Method::Fft, if rows <= 2 { COMPETITIVE_FFT_ROW_TAPS } else { COMPETITIVE_FFT_TAPS }) {
         let counts = costs.counts_missing();
         found.extend(transforms::recipes(problem, unit_taps, factorized.as_ref(), counts));
     }

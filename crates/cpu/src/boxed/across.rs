@@ -1,8 +1,8 @@
 //! Window sums along a line.
 
-use std::array;
+use std::{array, slice};
 
-use faltung_core::DType;
+use faltung_core::{DType, Kernel};
 
 use super::add::{Adder, Mean};
 use crate::grid::gcd;
@@ -12,6 +12,8 @@ use crate::vector::Ahead;
 
 /// A window this short is summed in one pass.
 const SHORT: usize = 8;
+/// Each growth of a tree but the first at least trebles the window.
+const MAX_PASSES: usize = Kernel::MAX_SIDE.ilog(3) as usize + 1;
 /// From this many taps on, prefix sums beat a tree.
 const PREFIX_TAPS: usize = 17;
 
@@ -43,6 +45,18 @@ pub(super) struct Across {
     margin: usize,
     /// The line, and two for partial sums.
     lines: Buffer,
+    /// Where the line starts, and a [`Pass`] for each growth of a tree.
+    start: Buffer,
+    passes: Buffer,
+}
+
+/// A growth, with its addresses in one thread's scratch.
+struct Pass {
+    terms: [*const u8; 2 * SHORT],
+    count: usize,
+    to: *mut u8,
+    /// The elements from the first of a window to its last.
+    reach: usize,
 }
 
 impl Across {
@@ -57,22 +71,67 @@ impl Across {
         } else {
             (Scheme::Tree(tree(taps)), 0)
         };
-        let lines = setup.space.reserve(3, len.saturating_add(margin).saturating_add(LINE), size);
-        Self { adder: Adder { level: setup.level, dtype }, scheme, taps, step, margin, lines }
+        let lines =
+            setup.space.reserve(3, len.saturating_add(margin).saturating_add(2 * LINE), size);
+        let (start, passes) =
+            (setup.space.table::<*mut u8>(1), setup.space.table::<Pass>(MAX_PASSES));
+        Self {
+            adder: Adder { level: setup.level, dtype },
+            scheme,
+            taps,
+            step,
+            margin,
+            lines,
+            start,
+            passes,
+        }
     }
 
     /// Where [`sum`](Self::sum) expects its input.
-    pub fn line(&self, scratch: Scratch) -> *mut u8 {
-        let margin = (self.margin * self.adder.dtype.size()).next_multiple_of(LINE);
-        scratch.row(self.lines, 0).wrapping_add(margin)
+    ///
+    /// # Safety
+    /// `scratch` is prepared.
+    #[inline]
+    pub unsafe fn line(&self, scratch: Scratch) -> *mut u8 {
+        // SAFETY: the caller's promise.
+        unsafe { *scratch.table(self.start) }
     }
 
+    fn tap(&self, line: *const u8, tap: usize) -> *const u8 {
+        line.wrapping_add(tap * self.step * self.adder.dtype.size())
+    }
+
+    /// Places the line so that its element `aligned` starts a cache line.
+    ///
     /// # Safety
     /// `scratch` is this thread's.
-    pub unsafe fn prepare(&self, scratch: Scratch) {
-        let start = scratch.row(self.lines, 0);
-        // SAFETY: the margin is part of the first line.
-        unsafe { start.write_bytes(0, self.line(scratch).addr() - start.addr()) };
+    pub unsafe fn prepare(&self, scratch: Scratch, aligned: usize) {
+        let (size, [first, mut to, mut spare]) =
+            (self.adder.dtype.size(), [0, 1, 2].map(|row| scratch.row(self.lines, row)));
+        let margin = ((self.margin + aligned) * size).next_multiple_of(LINE) - aligned * size;
+        let line = first.wrapping_add(margin);
+        // SAFETY: the margin is part of the first line, and the tables have room.
+        unsafe {
+            first.write_bytes(0, margin);
+            *scratch.table(self.start) = line;
+            let Scheme::Tree(growths) = &self.scheme else { return };
+            let (mut sums, mut window) = (line, 1);
+            for (pass, &Growth { copies, singles }) in growths.iter().enumerate() {
+                let terms = array::from_fn(|i| match i.checked_sub(copies) {
+                    None => self.tap(sums, i * window),
+                    Some(single) => self.tap(line, copies * window + single),
+                });
+                window = copies * window + singles;
+                let (count, reach) = (copies + singles, (window - 1) * self.step);
+                scratch.table::<Pass>(self.passes).add(pass).write(Pass {
+                    terms,
+                    count,
+                    to,
+                    reach,
+                });
+                (sums, to, spare) = (to, spare, to);
+            }
+        }
     }
 
     /// The sums of the windows in a line of `len` elements, which stays as it is. The last pass
@@ -81,45 +140,42 @@ impl Across {
     /// # Safety
     /// `scratch` is prepared, the line holds a window and is no longer than was reserved, and the
     /// sums are writable in `row`.
+    #[inline]
     pub unsafe fn sum(
         &self,
         scratch: Scratch,
         len: usize,
-        row: Option<(*mut u8, Option<Mean>)>,
+        row: Option<(*mut u8, Option<&Mean>)>,
         ahead: [Option<Ahead<1>>; 2],
     ) -> *const u8 {
-        let (line, step) = (self.line(scratch).cast_const(), self.step);
-        let tap =
-            |line: *const u8, tap: usize| line.wrapping_add(tap * step * self.adder.dtype.size());
-        let [mut to, mut spare] = [1, 2].map(|row| scratch.row(self.lines, row));
+        // SAFETY: the caller's promise.
+        let (line, step) = (unsafe { self.line(scratch).cast_const() }, self.step);
+        let tap = |line, tap| self.tap(line, tap);
         let outputs = len - (self.taps - 1) * step;
         let row = row.filter(|_| outputs >= self.adder.block());
         match self.scheme {
-            Scheme::Tree(ref growths) => {
-                let (mut sums, mut window) = (line, 1);
-                for (pass, &Growth { copies, singles }) in growths.iter().enumerate() {
-                    let terms: [_; 2 * SHORT] = array::from_fn(|i| match i.checked_sub(copies) {
-                        None => tap(sums, i * window),
-                        Some(single) => tap(line, copies * window + single),
-                    });
-                    window = copies * window + singles;
+            // SAFETY: `prepare` has written the passes, and every window that is summed lies within the line.
+            Scheme::Tree(ref growths) => unsafe {
+                let (passes, mut sums) = (
+                    slice::from_raw_parts(scratch.table::<Pass>(self.passes), growths.len()),
+                    line,
+                );
+                for (index, pass) in passes.iter().enumerate() {
                     let (terms, ahead) =
-                        (&terms[..copies + singles], share(ahead, len, pass, growths.len()));
-                    let (row, mean) = row.filter(|_| window == self.taps).unwrap_or((to, None));
-                    to = row;
-                    // SAFETY: every window that is summed lies within the line.
-                    unsafe {
-                        match mean {
-                            Some(mean) => self.adder.mean(mean, terms, to, outputs, ahead),
-                            None => self.adder.sum(terms, to, len - (window - 1) * step, ahead),
-                        }
+                        (&pass.terms[..pass.count], share(ahead, len, index, passes.len()));
+                    let (to, mean) =
+                        row.filter(|_| index + 1 == passes.len()).unwrap_or((pass.to, None));
+                    match mean {
+                        Some(mean) => self.adder.mean(mean, terms, to, outputs, ahead),
+                        None => self.adder.sum(terms, to, len - pass.reach, ahead),
                     }
-                    (sums, to, spare) = (to, spare, to);
+                    sums = to;
                 }
                 sums
-            }
+            },
             // SAFETY: the sums start in the margin, with the prefix sum of nothing, and end with the line.
             Scheme::Prefix { group } => unsafe {
+                let [to, spare] = [1, 2].map(|row| scratch.row(self.lines, row));
                 let mut groups = line.sub(self.margin * self.adder.dtype.size());
                 if group > 1 {
                     let terms: [_; 4] = array::from_fn(|i| tap(groups, i));
@@ -133,7 +189,7 @@ impl Across {
                 }
                 let terms = array::from_fn(|i| tap(groups, i * group));
                 self.adder.accumulate(&terms, spare, len + step, self.margin);
-                to = row.map_or(to, |(row, _)| row);
+                let to = row.map_or(to, |(row, _)| row);
                 self.adder.difference(&[tap(spare, self.taps), spare], to, outputs, ahead[1]);
                 to
             },
@@ -143,24 +199,27 @@ impl Across {
 
 /// The part of two lines of `len` elements that one of several passes prefetches. Memory is slower than any one
 /// pass, so it must be kept busy during all of them.
+#[inline]
 fn share(lines: [Option<Ahead<1>>; 2], len: usize, pass: usize, passes: usize) -> Option<Ahead<1>> {
-    let [Some(first), Some(second)] = lines else { return lines.into_iter().flatten().nth(pass) };
+    let [Some(first), Some(second)] = lines else {
+        return lines[0].or(lines[1]).filter(|_| pass == 0);
+    };
     let for_first = passes.div_ceil(2);
     let (Ahead { rows: [row], size }, pass, passes) = if pass < for_first {
         (first, pass, for_first)
     } else {
         (second, pass - for_first, passes - for_first)
     };
-    let size = size / passes.min(2);
+    let size = if passes > 1 { size / 2 } else { size };
     (pass < 2).then(|| Ahead { rows: [row.wrapping_add(pass * len * size)], size })
 }
 
 /// What a vector of window sums takes.
 pub(super) fn nanoseconds(taps: usize, subtracts: bool) -> f64 {
     if subtracts && taps >= PREFIX_TAPS {
-        return 1.7;
+        return 2.5;
     }
-    tree(taps).iter().map(|growth| 0.2 * (growth.copies + growth.singles) as f64).sum()
+    tree(taps).iter().map(|growth| 0.3 * (growth.copies + growth.singles) as f64).sum()
 }
 
 /// The steps from single elements to a window of `taps`, chosen to need few loads.

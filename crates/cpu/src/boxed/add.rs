@@ -51,10 +51,10 @@ struct Lines<'a> {
 }
 
 #[derive(Clone, Copy)]
-enum Operation {
+enum Operation<'a> {
     Sum,
     Difference,
-    Mean(Mean),
+    Mean(&'a Mean),
     Accumulate { period: usize },
 }
 
@@ -79,7 +79,7 @@ impl Adder {
     /// As for [`sum`](Self::sum).
     pub unsafe fn mean(
         self,
-        mean: Mean,
+        mean: &Mean,
         terms: &[*const u8],
         to: *mut u8,
         len: usize,
@@ -113,6 +113,7 @@ impl Adder {
         unsafe { self.run(Operation::Accumulate { period }, terms, to, len, None) };
     }
 
+    #[inline]
     unsafe fn run(
         self,
         operation: Operation,
@@ -126,7 +127,7 @@ impl Adder {
             // SAFETY: the promise of the operation.
             unsafe {
                 match (dtype, operation) {
-                    (_, Operation::Mean(mean)) => lines.mean(simd, mean),
+                    (_, Operation::Mean(mean)) => lines.mean(simd, *mean),
                     (DType::U16, _) => lines.run::<S, S::u16s>(simd, operation, identity),
                     (DType::I32, _) => lines.run::<S, S::i32s>(simd, operation, identity),
                     (DType::F32, _) => lines.run::<S, S::f32s>(
@@ -145,8 +146,9 @@ impl Adder {
             }
         }
         let lines = &Lines { terms, to, len, ahead: ahead.unwrap_or(Ahead::none(to)) };
+        let (operation, dtype) = (&operation, self.dtype);
         // SAFETY: the promise of the operation.
-        vectorized!(self.level, simd => unsafe { at_level(simd, self.dtype, operation, lines) });
+        vectorized!(self.level, simd => unsafe { at_level(simd, dtype, *operation, lines) });
     }
 }
 

@@ -15,7 +15,7 @@ use self::add::Mean;
 use self::blocks::Blocks;
 use self::running::Running;
 use crate::convert::{Conversion, fill};
-use crate::cost::Pace;
+use crate::cost::{self, Pace};
 use crate::grid::{Arrays, Grid, Strip, Tile};
 use crate::plan::{Built, Setup, Worker};
 use crate::rows::{Reader, Writer};
@@ -104,11 +104,28 @@ fn sum_types(grid: &Grid, problem: &Problem, recipe: &Recipe) -> (DType, DType) 
     }
 }
 
+/// How the last pass across makes bytes of `sums` with this `scale`, if it can.
+fn mean(grid: &Grid, sums: DType, scale: f64) -> Option<Mean> {
+    let to_bytes = sums == DType::U16 && grid.output.dtype == DType::U8 && grid.cval <= 255.0;
+    Mean::new(grid.y.taps * grid.x.taps, scale).filter(|_| to_bytes && grid.x.stride == 1)
+}
+
 pub(crate) fn pace(grid: &Grid, problem: &Problem, recipe: &Recipe) -> Pace {
     let (down, across) = sum_types(grid, problem, recipe);
     let [down_vectors, vectors] = [down, across].map(|dtype| dtype.size() as f64 / 4.0);
-    let read = down_vectors * if down.is_integer() { 0.7 } else { 2.0 };
-    let written = vectors * across::nanoseconds(grid.x.taps, down == DType::I32) + 0.5;
+    let read = match grid.y.taps {
+        _ if down == DType::U16 => 0.15,
+        _ if down.is_integer() => 0.6,
+        ..32 => down_vectors * (0.7 + cost::conversion(grid, grid.input, down)),
+        _ => down_vectors * (1.6 + cost::conversion(grid, grid.input, down)),
+    };
+    let finish = if mean(grid, across, recipe.scale).is_some() {
+        0.0
+    } else {
+        cost::conversion(grid, grid.output, across)
+    };
+    let written =
+        vectors * across::nanoseconds(grid.x.taps, down == DType::I32) + vectors.max(0.75) * finish;
     let width = grid.x.stride as f64 + grid.x.reach() as f64 / grid.x.output as f64;
     Pace { read: read * grid.x.stride as f64, written: written * width }
 }
@@ -146,16 +163,13 @@ impl<D: Down> BoxSum<D> {
         (columns, dtype): (DType, DType),
         scales: (f64, f64),
     ) -> Self {
-        let Grid { y, x, channels, cval, .. } = setup.grid;
+        let Grid { y, x, channels, .. } = setup.grid;
         let read = ((strip - 1) * x.stride + x.reach() + 1).saturating_mul(channels);
         let kept = if x.stride > 1 { strip * channels } else { 0 };
         // So many sums of 31 bits still add up exactly in `f64`.
         let subtracts = dtype == DType::I32 || columns == DType::I32 && read < 1 << 22;
         let writer = Writer::new(setup, strip, dtype, scales.1);
-        let to_bytes = dtype == DType::U16
-            && setup.grid.output.dtype == DType::U8
-            && cval <= 255.0
-            && writer.is_in_place();
+        let mean = mean(&setup.grid, dtype, scales.1).filter(|_| writer.is_in_place());
         Self {
             dtype,
             constant_sum: setup.grid.constant().map(|part| part * scales.0 * y.taps as f64),
@@ -172,7 +186,7 @@ impl<D: Down> BoxSum<D> {
             kept: setup.space.reserve(1, kept, dtype.size()),
             copy: Conversion::new(setup.level, dtype, dtype, 1.0),
             writer,
-            mean: Mean::new(y.taps * x.taps, scales.1).filter(|_| to_bytes),
+            mean,
         }
     }
 }
@@ -209,7 +223,7 @@ impl<D: Down> Worker for BoxSum<D> {
                 summed.start,
                 (summed.end - summed.start) as usize,
             );
-            self.across.prepare(scratch);
+            self.across.prepare(scratch, (summed.start - read.start) as usize * channels);
             self.writer.prepare(grid, scratch, strip);
         }
     }
@@ -217,10 +231,10 @@ impl<D: Down> Worker for BoxSum<D> {
     unsafe fn compute(&self, grid: &Grid, scratch: Scratch, arrays: Arrays, tile: &Tile) {
         let (size, len) = (self.dtype.size(), tile.strip.columns.len() * grid.channels);
         let [border, kept] = self.offsets.map(|table| scratch.table::<isize>(table));
-        let line = self.across.line(scratch);
         // SAFETY: `prepare` has written the reach and the tables, and every buffer was reserved for a strip.
         unsafe {
             let (summed, read) = (*scratch.table::<Reach>(self.reach)).elements(grid.channels);
+            let line = self.across.line(scratch);
             let inside = line.add(summed.start * size);
             let columns = self.widened.map_or(inside, |(columns, _)| scratch.row(columns, 0));
             self.down.sweep((grid, scratch, arrays, tile), columns, summed.len(), |row, input| {
@@ -251,7 +265,7 @@ impl<D: Down> Worker for BoxSum<D> {
                 let mut sums = self.across.sum(
                     scratch,
                     read,
-                    in_place.then_some((row, self.mean)),
+                    in_place.then_some((row, self.mean.as_ref())),
                     [input, output],
                 );
                 if sums == row {

@@ -1,13 +1,11 @@
 //! The direct method from bytes to bytes, in fixed point.
 
-use std::iter::repeat_n;
-
 use faltung_core::{Algorithm, DType, Recipe};
 use fearless_simd::prelude::*;
 
 use super::dot::{Lane, Target, has_many_registers};
 use super::fixed::{self, Bounds, Rounding};
-use super::stencil::{Stencil, Table, products, used};
+use super::stencil::{Rates, Stencil, Table, used};
 use super::{Passes, Rhythm, Source, Sweep, Window};
 use crate::SimdLevel;
 use crate::cost::Pace;
@@ -210,15 +208,20 @@ pub(super) fn build(setup: &mut Setup, recipe: &Recipe) -> Option<Built> {
 
 pub(super) fn pace(grid: &Grid, recipe: &Recipe) -> Option<Pace> {
     let Weights { narrow, taps, .. } = Weights::of(grid, recipe)?;
-    let (columns, shares) = (grid.x.taps, grid.advance() == 1);
+    let (Grid { y, x, .. }, advance) = (grid, grid.advance());
     if narrow {
-        return Some(Pace { read: 0.2, written: 0.2 + 0.5 * products(&taps, columns, shares) });
+        let rates = Rates { shared: 0.065, depth: 3, single: 0.15 };
+        return Some(Pace { read: 0.15, written: 0.2 + rates.of(&taps, x.taps * advance) });
     }
-    // One product serves two taps, of which one lies above the other.
-    let (upper, lower) =
-        (taps.iter().chain(repeat_n(&0, columns)), repeat_n(&0, columns).chain(&taps));
-    let pairs: Vec<u16> = upper.zip(lower).map(|(upper, lower)| upper | lower).collect();
-    Some(Pace { read: 0.3, written: 0.4 + 0.5 * products(&pairs, columns, shares) })
+    // A line takes a product where any of the rows that start in it has a tap.
+    let lead = usize::from(advance == 1);
+    let lines = (0..(y.taps + lead).div_ceil(2) * x.taps).map(|place| {
+        let (row, column) = (place / x.taps * 2, place % x.taps);
+        (row.saturating_sub(lead)..y.taps.min(row + 2)).any(|row| taps[row * x.taps + column] != 0)
+    });
+    let (shared, single) = if advance == 1 { (0.113, 0.19) } else { (0.3, 0.3) };
+    let rates = Rates { shared, depth: 2, single };
+    Some(Pace { read: 0.25, written: 0.35 + rates.of(&lines.collect::<Vec<_>>(), x.taps) })
 }
 
 fn with_weights<L: ByteLane>(

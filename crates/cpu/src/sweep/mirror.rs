@@ -97,14 +97,20 @@ pub(super) fn build(setup: &mut Setup, recipe: &Recipe) -> Option<Built> {
 }
 
 pub(super) fn pace(grid: &Grid, recipe: &Recipe) -> Option<Pace> {
-    let each = |fixed: f64, per_tap: f64| Pace {
-        read: fixed + per_tap * grid.x.taps as f64,
-        written: fixed + per_tap * grid.y.taps as f64,
-    };
+    /// From the nanoseconds for a pass and for each tap, with the loop over them unrolled and without.
+    fn of<F: Fold>(passes: [Taps<F>; 2], unrolled: (f64, f64), rolled: (f64, f64)) -> Pace {
+        let [read, written] = passes.map(|taps| {
+            let (pass, tap) = if taps.is_unrolled() { unrolled } else { rolled };
+            pass + tap * taps.count as f64
+        });
+        Pace { read, written }
+    }
+    const FLOATS: [(f64, f64); 2] = [(0.28, 0.138), (0.45, 0.152)];
     Some(match Folded::of(grid, recipe)? {
-        Folded::Narrow(_) => each(0.2, 0.04),
-        Folded::Wide(_) => each(0.3, 0.06),
-        Folded::F32(_) | Folded::F64(_) => each(0.5, 0.1).in_floats(grid, recipe),
+        Folded::Narrow(taps) => of(taps, (0.28, 0.064), (0.42, 0.067)),
+        Folded::Wide(taps) => of(taps, (0.45, 0.077), (0.45, 0.077)),
+        Folded::F32(taps) => of(taps, FLOATS[0], FLOATS[1]).in_floats(grid, recipe),
+        Folded::F64(taps) => of(taps, FLOATS[0], FLOATS[1]).in_floats(grid, recipe),
     })
 }
 

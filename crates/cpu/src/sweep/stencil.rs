@@ -163,16 +163,24 @@ pub(super) fn used<T: Default + PartialEq>(taps: &[T]) -> usize {
     taps.iter().filter(|&tap| *tap != T::default()).count()
 }
 
-/// The nanoseconds that a vector spends under a table of taps. Where the rows of a block `share` their lines,
-/// a tap is cheaper if it has others below it.
-pub(super) fn products<T: Default + PartialEq>(taps: &[T], columns: usize, share: bool) -> f64 {
-    const SHARED: f64 = 0.13;
-    const SINGLE: f64 = 0.25;
-    let stacked = taps
-        .iter()
-        .zip(&taps[columns..])
-        .filter(|&(a, b)| *a != T::default() && *b != T::default());
-    let used = used(taps) as f64;
-    let shared = if share { used.min(1.5 * stacked.count() as f64) } else { 0.0 };
-    SHARED * shared + SINGLE * (used - shared)
+/// The nanoseconds that a vector spends on a tap.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Rates {
+    /// Where a block's rows share its load, which takes a stack of `depth` taps,
+    pub shared: f64,
+    pub depth: usize,
+    /// and where they do not.
+    pub single: f64,
+}
+
+impl Rates {
+    /// The time for a table of taps, in which those that lie `distance` apart are stacked.
+    pub fn of<T: Default + PartialEq>(self, taps: &[T], distance: usize) -> f64 {
+        let is_used = |tap: usize| taps.get(tap).is_some_and(|tap| *tap != T::default());
+        let starts_stack =
+            |&top: &usize| (0..self.depth).all(|below| is_used(top + below * distance));
+        let (used, stacks) = (used(taps), (0..taps.len()).filter(starts_stack).count());
+        let shared = used.min(self.depth * stacks);
+        self.shared * shared as f64 + self.single * (used - shared) as f64
+    }
 }

@@ -6,7 +6,7 @@ use faltung_core::{Algorithm, Recipe};
 
 use super::dot::{Lane, MAX_ROWS, Target};
 use super::float::{Deliver, Float, Twins};
-use super::stencil::{Stencil, Table, products, used};
+use super::stencil::{Rates, Stencil, Table, used};
 use super::{Passes, Rhythm, Source, Sweep, Window};
 use crate::SimdLevel;
 use crate::cost::Pace;
@@ -116,15 +116,17 @@ pub(super) fn build<F: Float>(setup: &mut Setup, recipe: &Recipe) -> Built {
 }
 
 pub(super) fn pace(grid: &Grid, recipe: &Recipe) -> Pace {
-    let (mut pace, share) = (Pace { read: 0.0, written: 0.3 }, grid.advance() == 1);
+    const RATES: Rates = Rates { shared: 0.12, depth: 3, single: 0.31 };
+    let mut pace = Pace { read: 0.0, written: 0.25 };
     if let Algorithm::Direct { taps } = &recipe.algorithm {
-        pace.read += 0.3;
-        pace.written += products(taps, grid.x.taps, share);
+        pace.read += 0.45;
+        pace.written += RATES.of(taps, grid.x.taps * grid.advance());
     }
     let (terms, twins) = terms(recipe);
-    for (index, (column, row)) in terms.into_iter().enumerate() {
-        pace.read += 0.3 + products(row, row.len(), false) * if index < twins { 0.5 } else { 1.0 };
-        pace.written += products(column, 1, share);
+    for (index, (column, row)) in terms.iter().enumerate() {
+        pace.read += 0.45 + RATES.of(row, row.len()) * if index < twins { 0.62 } else { 1.0 };
+        // Several terms are added up outside the registers.
+        pace.written += RATES.of(column, grid.advance()) + if terms.len() > 1 { 0.7 } else { 0.0 };
     }
     pace.in_floats(grid, recipe)
 }

@@ -88,6 +88,11 @@ impl<F: Fold> Taps<F> {
         Self { count, weights: pairs, rounding }
     }
 
+    /// Whether [`sweep`](Self::sweep) has a loop for just this count.
+    pub const fn is_unrolled(&self) -> bool {
+        F::UNROLLS && matches!(self.count, 3..=17) && self.count % 2 == 1
+    }
+
     /// For each of `blocks`, calls `deliver` with the sums `[output][place]` over the inputs
     /// `output..output + count`, at the two `places` where the block's first input lies.
     ///
