@@ -61,10 +61,13 @@ impl<'k> Kernel<'k> {
         };
         let (own, offsets) = transform.locate(Side::Frequencies, &stored);
         let spectrum = self.spectrum(round()) + own;
-        let factor =
-            |offset| Complex::from_parts(&spectrum.offset(offset).uncached().load_vector(2));
-        let product =
-            points.into_iter().zip(offsets).map(|(point, offset)| point.times(factor(offset)));
+        let product = points.into_iter().zip(offsets).enumerate().map(|(i, (point, offset))| {
+            // This keeps the compiler from loading more factors ahead than it has registers for.
+            if T::TYPE.size() == 8 && i % 4 == 0 {
+                k.warp_barrier();
+            }
+            point.times(Complex::from_parts(&spectrum.offset(offset).uncached().load_vector(2)))
+        });
         let points = transform.inverse(product.collect());
 
         transform.write(&points);
