@@ -8,6 +8,7 @@ array([200, 200, 200], dtype=uint8)
 True
 """
 
+from faltung import vm
 from faltung._filters import box, convolve, correlate, gaussian, pad, separable
 from faltung._native import __version__, devices, get_threads, last_plan, set_threads
 
@@ -23,4 +24,5 @@ __all__ = [
     "pad",
     "separable",
     "set_threads",
+    "vm",
 ]

@@ -2,6 +2,7 @@
 
 mod devices;
 mod filter;
+mod ptx;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -27,12 +28,16 @@ enum Command {
     Filter(Box<filter::Args>),
     /// List what --device can name on this machine
     Devices,
+    /// Check, run or generate GPU code, without a GPU
+    #[command(subcommand)]
+    Ptx(ptx::Command),
 }
 
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Filter(args) => filter::run(&args),
         Command::Devices => devices::run(),
+        Command::Ptx(command) => ptx::run(&command),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     let _ = writeln!(io::stderr(), "error: {error:#}");

@@ -10,13 +10,13 @@ use crate::{Error, Result};
 
 /// The place of a regular file, which need not exist yet.
 #[derive(Debug)]
-pub(crate) struct Destination {
+pub struct Destination {
     path: PathBuf,
 }
 
 impl Destination {
     /// Fails now if writing is bound to fail later.
-    pub(crate) fn new(path: &Path) -> Result<Self> {
+    pub fn new(path: &Path) -> Result<Self> {
         match fs::metadata(path) {
             Ok(old) if !old.is_file() => return Err(Error::unsupported("not a regular file")),
             // A rename would replace even a file that is protected from writing.
@@ -47,7 +47,8 @@ impl Destination {
         })?)
     }
 
-    pub(crate) fn write(&self, content: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    /// Replaces the file with `content`, wholly or not at all.
+    pub fn write(&self, content: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
         let temporary = self.temporary()?;
         let file = temporary.as_file();
         let old = fs::metadata(&self.path).ok();

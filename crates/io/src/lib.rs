@@ -23,6 +23,7 @@ mod picture;
 mod source;
 mod target;
 
+pub use atomic::Destination;
 pub use color::Color;
 pub use error::{Error, Result};
 pub use format::Format;

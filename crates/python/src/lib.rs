@@ -8,6 +8,7 @@ mod host;
 mod kernel;
 mod options;
 mod plans;
+mod vm;
 mod walk;
 
 #[pyo3::pymodule]
@@ -22,6 +23,8 @@ mod _native {
     use crate::options::result_shape;
     #[pymodule_export]
     use crate::plans::{devices, get_threads, last_plan, set_threads};
+    #[pymodule_export]
+    use crate::vm::PtxModule;
 
     #[pymodule_export]
     #[allow(non_upper_case_globals)]

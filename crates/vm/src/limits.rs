@@ -24,7 +24,7 @@ pub const SHARED_VARIABLES: usize = 2048;
 pub const PARAMETER_BYTES: u32 = 32764;
 /// Bytes of registers that the calls of a thread have saved.
 pub const SAVED_REGISTER_BYTES: u32 = 128 << 10;
-/// Bytes of local memory of a thread, over all its calls.
+/// Bytes of local memory of a thread, over all its calls. `alloca` may take as many again.
 pub const STACK_BYTES: u32 = 64 << 10;
 /// `cp.async` instructions, each by up to 256 converged threads, that have not been waited for.
 pub const PENDING_COPIES: usize = 8192;

@@ -23,7 +23,9 @@ pub mod fixed {
     pub const THREAD: RowId = 3;
     /// The local address of the running function's frame.
     pub const FRAME: RowId = 4;
-    pub const COUNT: RowId = 5;
+    /// The bytes that `alloca` has taken. A call saves it with the rows that follow.
+    pub const ALLOCATED: RowId = 5;
+    pub const COUNT: RowId = 6;
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -24,7 +24,6 @@ Examples:
 #[command(
     override_usage = "faltung filter <INPUT> -o <FILE> <--box|--gaussian|--kernel> [OPTIONS]"
 )]
-#[command(group(ArgGroup::new("filter").required(true)))]
 pub struct Args {
     /// A JPEG, PNG or PNM file
     pub input: PathBuf,
@@ -33,6 +32,47 @@ pub struct Args {
     #[arg(short, long, value_name = "FILE")]
     pub output: PathBuf,
 
+    #[command(flatten)]
+    pub filter: FilterOptions,
+
+    /// The output's bit depth, u8 or u16; white stays white [default: the input's]
+    #[arg(long, value_name = "TYPE", help_heading = "Files")]
+    pub dtype: Option<DType>,
+
+    /// Remove transparency by laying the picture on white, black or RRGGBB
+    #[arg(long, value_name = "COLOR", value_parser = color, help_heading = "Files")]
+    pub background: Option<[u8; 3]>,
+
+    /// The quality of JPEG output; above 90, colour keeps its full resolution [default: 90]
+    #[arg(long, value_name = "1..100", value_parser = clap::value_parser!(u8).range(1..=100))]
+    #[arg(help_heading = "Files")]
+    pub quality: Option<u8>,
+
+    /// Refuse an input or output with more pixels
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_MAX_PIXELS, help_heading = "Files")]
+    pub max_pixels: u64,
+
+    /// Allow the output to replace the input or the kernel file
+    #[arg(long, help_heading = "Files")]
+    pub force: bool,
+
+    /// auto, cpu, cuda, cuda:N or vm
+    #[arg(long, default_value = "auto", help_heading = "Computing")]
+    pub device: Device,
+
+    /// The most CPU threads to use, 0 for all
+    #[arg(long, value_name = "N", default_value_t = 0, help_heading = "Computing")]
+    pub threads: usize,
+
+    /// Print the plan and the time of each step
+    #[arg(long, help_heading = "Computing")]
+    pub explain: bool,
+}
+
+// What describes a filter, whatever it is applied to.
+#[derive(clap::Args)]
+#[command(group(ArgGroup::new("filter").required(true)))]
+pub struct FilterOptions {
     /// The mean over a window
     #[arg(long = "box", value_name = "N|HxW", value_parser = pair::<usize>)]
     #[arg(group = "filter", help_heading = "Filter")]
@@ -87,40 +127,7 @@ pub struct Args {
     #[arg(help_heading = "Geometry")]
     pub dilation: Pair<usize>,
 
-    /// The output's bit depth, u8 or u16; white stays white [default: the input's]
-    #[arg(long, value_name = "TYPE", help_heading = "Files")]
-    pub dtype: Option<DType>,
-
-    /// Remove transparency by laying the picture on white, black or RRGGBB
-    #[arg(long, value_name = "COLOR", value_parser = color, help_heading = "Files")]
-    pub background: Option<[u8; 3]>,
-
-    /// The quality of JPEG output; above 90, colour keeps its full resolution [default: 90]
-    #[arg(long, value_name = "1..100", value_parser = clap::value_parser!(u8).range(1..=100))]
-    #[arg(help_heading = "Files")]
-    pub quality: Option<u8>,
-
-    /// Refuse an input or output with more pixels
-    #[arg(long, value_name = "N", default_value_t = DEFAULT_MAX_PIXELS, help_heading = "Files")]
-    pub max_pixels: u64,
-
-    /// Allow the output to replace the input or the kernel file
-    #[arg(long, help_heading = "Files")]
-    pub force: bool,
-
-    /// auto, cpu, cuda, cuda:N or vm
-    #[arg(long, default_value = "auto", help_heading = "Computing")]
-    pub device: Device,
-
     /// auto, direct, separable, box, lowrank or fft
     #[arg(long, default_value = "auto", help_heading = "Computing")]
     pub method: Method,
-
-    /// The most CPU threads to use, 0 for all
-    #[arg(long, value_name = "N", default_value_t = 0, help_heading = "Computing")]
-    pub threads: usize,
-
-    /// Print the plan and the time of each step
-    #[arg(long, help_heading = "Computing")]
-    pub explain: bool,
 }

@@ -12,15 +12,16 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use faltung::Engine;
 
-pub use args::Args;
+pub use args::{Args, FilterOptions};
 use job::Job;
-use operation::Operation;
+pub use operation::Operation;
+pub use values::pair;
 
 pub fn run(args: &Args) -> Result<()> {
-    let operation = Operation::new(args)?;
+    let operation = Operation::new(&args.filter)?;
     if !args.force {
         refuse_to_overwrite(&args.input, "the input", &args.output)?;
-        if let Some(kernel) = &args.kernel {
+        if let Some(kernel) = &args.filter.kernel {
             refuse_to_overwrite(kernel, "the kernel file", &args.output)?;
         }
     }

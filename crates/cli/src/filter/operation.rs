@@ -5,16 +5,16 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use faltung::{Border, Filter, Kernel, Mode, Nan, Shape};
 
-use super::Args;
+use super::FilterOptions;
 
 /// A kernel and the options that go with it.
 pub struct Operation<'a> {
-    args: &'a Args,
+    args: &'a FilterOptions,
     pub kernel: Kernel,
 }
 
 impl<'a> Operation<'a> {
-    pub fn new(args: &'a Args) -> Result<Self> {
+    pub fn new(args: &'a FilterOptions) -> Result<Self> {
         let kernel = match (args.box_size, args.gaussian, &args.kernel) {
             (Some(size), ..) => Kernel::box_mean(size).context("--box")?,
             (_, Some(sigma), _) => Kernel::gaussian(sigma).context("--gaussian")?,
@@ -42,7 +42,8 @@ impl<'a> Operation<'a> {
 
     /// The same geometry with other weights.
     pub fn filter_with(&self, kernel: Kernel) -> Filter {
-        let Args { convolve, mode, border, anchor, stride, dilation, method, nan, .. } = *self.args;
+        let FilterOptions { convolve, mode, border, anchor, stride, dilation, method, nan, .. } =
+            *self.args;
         let mut filter =
             if convolve { Filter::convolve(kernel) } else { Filter::correlate(kernel) };
         if let Some(border) = border {

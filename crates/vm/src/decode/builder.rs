@@ -150,7 +150,7 @@ pub(super) fn function<'a>(
     }
     for op in &mut ops {
         if let Action::Call(call) = &mut op.action {
-            (call.frame_bytes, call.saved) = (frame_bytes, fixed::COUNT..rows as RowId);
+            (call.frame_bytes, call.saved) = (frame_bytes, fixed::ALLOCATED..rows as RowId);
         }
     }
     Ok(Body { ops, rows, frame_bytes, parameters: scopes.parameters, results: scopes.results })
@@ -390,6 +390,12 @@ impl<'a> Decoder<'_, 'a> {
             }
             Ok(_) => Err(format!("`{name}` is not a device function")),
         }
+    }
+
+    /// The local address from which `alloca` takes bytes, past all frames.
+    pub fn dynamic_stack(&mut self) -> u32 {
+        self.linker.allocates = true;
+        limits::STACK_BYTES
     }
 
     pub fn parameter_slot(&self, index: usize) -> Option<Slot> {

@@ -79,6 +79,8 @@ struct Linker<'a> {
     reached: HashSet<usize>,
     undecoded: Vec<usize>,
     calls_indirectly: bool,
+    /// Whether any of them has an `alloca`.
+    allocates: bool,
     program: Program,
     /// By the position of the declaration.
     shared_addresses: HashMap<u32, u64>,
@@ -93,6 +95,7 @@ impl<'a> Linker<'a> {
             reached: HashSet::new(),
             undecoded: Vec::new(),
             calls_indirectly: false,
+            allocates: false,
             program: Program::default(),
             shared_addresses: HashMap::new(),
             dynamic_shared_align: 16,
@@ -180,8 +183,11 @@ impl<'a> Linker<'a> {
         let nests = program.ops[..program.entry as usize]
             .iter()
             .any(|op| matches!(op.action, Action::Call(_)));
-        program.stack_bytes =
-            if nests { limits::STACK_BYTES } else { program.stack_bytes.min(limits::STACK_BYTES) };
+        program.stack_bytes = match (self.allocates, nests) {
+            (true, _) => 2 * limits::STACK_BYTES,
+            (false, true) => limits::STACK_BYTES,
+            (false, false) => program.stack_bytes.min(limits::STACK_BYTES),
+        };
         program.dynamic_shared_offset =
             program.static_shared_bytes.next_multiple_of(self.dynamic_shared_align);
         Ok(program)

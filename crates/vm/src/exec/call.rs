@@ -60,7 +60,7 @@ impl Group {
             let depth = self.stacks[lane].last().map_or(0, |frame| frame.depth)
                 + 4 * call.saved.len() as u32
                 + 64;
-            if frame + callee.frame_bytes > program.stack_bytes
+            if frame + callee.frame_bytes > program.stack_bytes.min(limits::STACK_BYTES)
                 || depth > limits::SAVED_REGISTER_BYTES
             {
                 let detail = format!("the stack overflows, {} calls deep", self.stacks[lane].len());

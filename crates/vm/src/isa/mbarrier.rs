@@ -145,6 +145,9 @@ pub fn bulk_copy(d: &mut Decoder) -> Decoded {
     }
     cache_hints(d)?;
     let spaces = [d.space(), d.space()];
+    if !spaces.contains(&Space::Shared) {
+        return d.unsupported();
+    }
     let [to, from] = [d.address(0, spaces[0])?, d.address(1, spaces[1])?];
     let bytes = d.input(2, Type::U32)?;
     let inputs = to.base.inputs(true).chain(from.base.inputs(true)).chain([bytes.low]);

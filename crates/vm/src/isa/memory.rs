@@ -3,7 +3,7 @@
 use super::float::{each_element, extreme};
 use crate::decode::{Address, Decoded, Decoder, Value};
 use crate::memory::{FIRST_ALLOCATION, window_base, window_of, window_of_space};
-use crate::program::{Access, Action, Input, Update};
+use crate::program::{Access, Action, Input, Update, fixed};
 use crate::softfloat::{Format, Round};
 use crate::syntax::Operand;
 use crate::types::{Space, Type};
@@ -199,6 +199,28 @@ pub fn copy(d: &mut Decoder) -> Decoded {
     let [to, from] =
         [to, from].map(|address| access(address, Type::U32, bytes as usize / 4, false));
     d.emit(Action::StartCopy { to, from }, inputs, []);
+    Ok(())
+}
+
+/// `alloca`, `stacksave` and `stackrestore`. Taking too much shows as an access out of bounds.
+pub fn stack(d: &mut Decoder) -> Decoded {
+    let (ty, taken, origin) = (d.ty()?, Value::row(fixed::ALLOCATED), d.dynamic_stack());
+    let now_taken = match d.opcode {
+        "stacksave" => return d.output(ty, taken),
+        "stackrestore" => d.input(0, ty)?,
+        _ => {
+            let (bytes, align) =
+                (d.input(1, ty)?, if d.operands.len() > 2 { d.immediate(2)?.max(1) } else { 8 });
+            let start = d.slow([taken], move |taken: u32| {
+                taken.min(origin).checked_next_multiple_of(align).unwrap_or(origin)
+            });
+            let end = d.slow([start, bytes], |start: u32, bytes: u32| start.saturating_add(bytes));
+            let address = d.slow([start], move |start: u32| origin.saturating_add(start));
+            d.output(ty, address)?;
+            end
+        }
+    };
+    d.assign(fixed::ALLOCATED, now_taken.low);
     Ok(())
 }
 

@@ -86,6 +86,7 @@ pub fn decode(d: &mut Decoder) -> Decoded {
         "cp" if d.has("bulk") => mbarrier::bulk_copy(d),
         "cp" if d.has("mbarrier") => mbarrier::arrive_after_copies(d),
         "cp" => memory::copy(d),
+        "alloca" | "stacksave" | "stackrestore" => memory::stack(d),
         "cvta" => memory::convert_address(d),
         "isspacep" => memory::is_space(d),
         "membar" | "fence" => memory::fence(d),

@@ -74,3 +74,14 @@ KERNEL(reverse_by_virtual_call) {
     for (int i = T; i < 512; i += 128) out[i] = source->get(in, i);
     delete source;
 }
+
+// Each call holds its own 128 numbers while the later calls run.
+__device__ __noinline__ void reverse_on_the_stack(const int *in, int *out, int first, int count) {
+    int *held = static_cast<int *>(alloca(count * sizeof(int)));
+#pragma unroll 1
+    for (int i = 0; i < count; i++) held[i] = in[first + i];
+    if (first + count < 512) reverse_on_the_stack(in, out, first + count, count);
+    out[511 - first - T] = held[T];
+}
+
+KERNEL(reverse_by_alloca) { reverse_on_the_stack(in, out, 0, blockDim.x); }

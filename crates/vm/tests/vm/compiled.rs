@@ -431,6 +431,7 @@ fn cub_barriers_pipelines_and_the_heap() {
             ("sums_of_64", data.chunks(64).flat_map(|tile| [tile.iter().sum(); 64]).collect()),
             ("reverse_by_bulk_copy", reversed.clone()),
             ("reverse_by_pipeline", reversed.clone()),
+            ("reverse_by_alloca", reversed.clone()),
             ("reverse_by_virtual_call", reversed),
         ] {
             let out = rig.output::<i32>(512);
