@@ -225,7 +225,8 @@ pub(super) fn nanoseconds(taps: usize, subtracts: bool) -> f64 {
 /// The steps from single elements to a window of `taps`, chosen to need few loads.
 fn tree(mut taps: usize) -> Vec<Growth> {
     let mut growths = Vec::new();
-    while taps > 1 {
+    // Even a single tap takes a pass, since the last one delivers.
+    while taps > 1 || growths.is_empty() {
         let loads_per_factor =
             |copies: usize| (copies + taps % copies + 2) as f32 / (copies as f32).ln();
         let cheapest =

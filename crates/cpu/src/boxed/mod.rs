@@ -133,7 +133,9 @@ pub(crate) fn pace(grid: &Grid, problem: &Problem, recipe: &Recipe) -> Pace {
 pub(crate) fn build(setup: &mut Setup, problem: &Problem, recipe: &Recipe) -> Built {
     let Grid { y, x, channels, .. } = setup.grid;
     let types @ (down, across) = sum_types(&setup.grid, problem, recipe);
-    let positions = (LINE_BYTES / across.size() / channels).max(6 * x.reach());
+    // Integers keep no prefixes and suffixes.
+    let line_bytes = LINE_BYTES * if down.is_integer() { 3 } else { 1 };
+    let positions = (line_bytes / across.size() / channels).max(6 * x.reach());
     let tiling = setup.tiling(Wishes {
         columns: positions / x.stride,
         block_rows: 1,
