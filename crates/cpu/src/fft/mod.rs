@@ -168,7 +168,8 @@ impl<T: Real> Fft<T> {
         })
     }
 
-    /// Where a tile is, unless it is empty. Tiles that read the same memory have neighbouring indices.
+    /// Where a tile is, unless it is empty. Neighbouring indices go through the channels, which read the same memory,
+    /// and then down, so that no two threads write the ends of the same rows at once.
     fn place(
         &self,
         arrays: Arrays,
@@ -178,8 +179,8 @@ impl<T: Real> Fft<T> {
     ) -> Option<Place<'_>> {
         let (Choice { y, x, .. }, grid) = (self.choice, &self.grid);
         let (index, channel) = (index / self.layers, index % self.layers);
-        let (index, (column_phase, columns)) = (index / x.count(), x.tile(index % x.count()));
-        let (plane, (phase, rows)) = (index / y.count(), y.tile(index % y.count()));
+        let (index, (phase, rows)) = (index / y.count(), y.tile(index % y.count()));
+        let (plane, (column_phase, columns)) = (index / x.count(), x.tile(index % x.count()));
         let shift =
             channel as isize * grid.output.channel + column_phase as isize * self.output_column;
         (!rows.is_empty() && !columns.is_empty()).then(|| Place {

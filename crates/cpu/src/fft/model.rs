@@ -15,10 +15,8 @@ const FAR: f64 = 12e6;
 const MANY_CORES: (f64, usize) = (0.2, 16);
 /// A job that is much shorter than this does not wake them all.
 const SHARED_SECONDS: f64 = 1e-3;
-/// The share of a tile's time by which the last thread lags.
-const STRAGGLING: f64 = 0.1;
 /// The share of the spectrum's making that counts against each run.
-const COLD_SHARE: f64 = 0.15;
+const COLD_SHARE: f64 = 0.3;
 
 /// One way to tile an axis.
 #[derive(Debug, Clone, Copy)]
@@ -57,7 +55,7 @@ impl Estimate {
     /// What tilings are compared by, where there is memory for so many tiles at once. It is above the seconds.
     pub fn price(&self, slots: usize) -> f64 {
         let ((weight, cores), alone) = (MANY_CORES, self.seconds());
-        let time = Schedule::new(self.tiles, self.tile_bytes, cores, slots).time + STRAGGLING;
+        let time = Schedule::new(self.tiles, self.tile_bytes, cores, slots).time;
         let idle = time * self.tile * cores as f64 - alone;
         alone + weight * beyond(alone, SHARED_SECONDS) * idle + COLD_SHARE * self.spectrum
     }

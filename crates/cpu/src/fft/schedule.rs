@@ -12,6 +12,8 @@ const BYTES_PER_MEMBER: usize = 192 << 10;
 const TEAM_SLOWDOWN: f64 = 1.15;
 /// and their meetings take as long as one thread needs for so many bytes of a tile.
 const MEETING_BYTES: f64 = 450e3;
+/// The share of a tile's time by which the slowest of very many teams lags.
+const STRAGGLING: f64 = 0.6;
 
 /// Tiles that so many teams of one size take one by one.
 #[derive(Debug, Clone)]
@@ -27,7 +29,8 @@ impl Shift {
             1 => 1.0,
             size => TEAM_SLOWDOWN / size as f64 + MEETING_BYTES / tile_bytes as f64,
         };
-        self.tiles.len().div_ceil(self.teams) as f64 * tile
+        let lag = STRAGGLING * (1.0 - 1.0 / self.teams as f64).powi(2);
+        (self.tiles.len().div_ceil(self.teams) as f64 + lag) * tile
     }
 
     /// The quickest way through `tiles`.

@@ -1,6 +1,6 @@
 //! The FFT method on every device: what a transform is apt to get wrong, and that no choice of method shows.
 
-use faltung::{DType, Engine, Error, Filter, Kernel, Method, Nan, Shape, View};
+use faltung::{DType, Device, Engine, Error, Filter, Kernel, Method, Nan, Shape, View};
 use faltung_testkit::{Case, Data, Family, Limits, Meter, Rng, Usage, Weights};
 
 use crate::engines;
@@ -33,7 +33,8 @@ fn a_nan_spoils_exactly_the_outputs_that_read_it() {
     }
 }
 
-/// The virtual machine's device memory is the host's, so this sees all that a GPU would allocate.
+/// The virtual machine's device memory is the host's, so this sees all that a GPU would allocate. It also
+/// sees the machine's own registers, which take several MiB more whenever this thread runs a block.
 #[test]
 fn a_large_kernel_on_a_small_image_takes_a_few_mebibytes() {
     let case = |seed| {
@@ -41,12 +42,14 @@ fn a_large_kernel_on_a_small_image_takes_a_few_mebibytes() {
         Case { method: Method::Fft, ..Case::new(DType::F64, Shape::new(128, 128), weights) }
     };
     let (image, filters) = (case(0).input(), [1, 2].map(|seed| case(seed).filter()));
-    for engine in engines() {
+    for (device, _) in faltung::devices() {
+        let engine = Engine::open(device).unwrap();
+        let most = if device == Device::Vm { 16 << 20 } else { 6 << 20 };
         // The first call also compiles. The second has new weights, and so a spectrum of its own.
         let [_, Usage { peak, .. }] = filters.each_ref().map(|filter| {
             Usage::of_new_thread(usize::MAX, || drop(engine.apply(filter, image.view()).unwrap()))
         });
-        assert!((128 * 128 * 8..6 << 20).contains(&peak), "{peak} bytes on {engine:?}");
+        assert!((128 * 128 * 8..most).contains(&peak), "{peak} bytes on {device}");
     }
 }
 
