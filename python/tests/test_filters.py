@@ -113,3 +113,11 @@ def test_missing_pixels_are_interpolated(device, method):
     np.testing.assert_allclose(result, [[6, 15, 33, 33, 42, np.nan, np.nan]], 1e-5)
     with pytest.raises(ValueError, match="sums to zero"):
         faltung.correlate(x, [[1, -1]], nan="interpolate", device=device)
+
+
+def test_a_kernel_that_was_changed_in_place_is_read_again():
+    x, kernel = np.ones((3, 3)), np.ones((3, 40))
+    for expected in 120, 121, 122:
+        for view in kernel, kernel[:, ::-1], kernel.T:
+            assert faltung.correlate(x, view)[0, 0] == pytest.approx(expected)
+        kernel[-1, -1] += 1

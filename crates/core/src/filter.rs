@@ -147,6 +147,11 @@ impl Filter {
             .contiguous_like(self.dtype.unwrap_or(input.dtype()), self.output_shape(input.shape())?)
     }
 
+    /// The kernel as it was given.
+    pub const fn kernel(&self) -> &Kernel {
+        &self.kernel
+    }
+
     /// The weights in the order in which [`axes`](Self::axes) counts taps.
     pub fn correlation_kernel(&self) -> Kernel {
         if self.flip { self.kernel.flipped() } else { self.kernel.clone() }

@@ -13,11 +13,26 @@ pub struct Kernel {
     pub(crate) form: Form,
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone)]
 pub(crate) enum Form {
     Dense(Arc<[f64]>),
     Separable { column: Arc<[f64]>, row: Arc<[f64]> },
     Uniform(f64),
+}
+
+impl PartialEq for Form {
+    fn eq(&self, other: &Self) -> bool {
+        // Caches compare a kernel with its own clones all the time.
+        let same = |a: &Arc<[f64]>, b| Arc::ptr_eq(a, b) || a == b;
+        match (self, other) {
+            (Self::Dense(a), Self::Dense(b)) => same(a, b),
+            (Self::Separable { column, row }, Self::Separable { column: a, row: b }) => {
+                same(column, a) && same(row, b)
+            }
+            (Self::Uniform(a), Self::Uniform(b)) => a == b,
+            _ => false,
+        }
+    }
 }
 
 impl Kernel {
@@ -129,6 +144,11 @@ impl Kernel {
     /// Every weight, row by row.
     pub fn weights(&self) -> impl Iterator<Item = f64> + '_ {
         (0..self.rows).flat_map(move |i| (0..self.columns).map(move |j| self.weight(i, j)))
+    }
+
+    /// The weights row by row, if the kernel was made by [`dense`](Self::dense).
+    pub fn table(&self) -> Option<&[f64]> {
+        if let Form::Dense(weights) = &self.form { Some(weights) } else { None }
     }
 
     pub(crate) fn weight(&self, i: usize, j: usize) -> f64 {

@@ -24,6 +24,7 @@ pub(crate) struct Device {
     pub target: Target,
     kernels: Cache<Spec, Arc<Function>>,
     constants: Cache<Contents, Arc<Constants>>,
+    /// Smallest first.
     pub idle_slots: Mutex<Vec<Slot>>,
 }
 

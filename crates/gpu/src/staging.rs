@@ -62,9 +62,12 @@ impl<'a> Lease<'a> {
         let (device, bytes) = (&self.gpu.device, array.bytes());
         if self.slot.as_ref().is_none_or(|slot| slot.bytes < bytes) {
             *self = Self::new(self.gpu);
-            let idle = (bytes <= PIECE_BYTES).then(|| lock(&device.idle_slots).pop()).flatten();
-            self.slot =
-                Some(idle.map_or_else(|| device.driver.new_slot(bytes.max(PIECE_BYTES)), Ok)?);
+            let idle = {
+                let mut slots = lock(&device.idle_slots);
+                slots.iter().position(|slot| slot.bytes >= bytes).map(|nth| slots.remove(nth))
+            };
+            let roomy = bytes.next_power_of_two().min(PIECE_BYTES).max(bytes);
+            self.slot = Some(idle.map_or_else(|| device.driver.new_slot(roomy), Ok)?);
         }
         let slot = self.slot.as_ref().expect("it was just filled");
         // SAFETY: the slot is alive.
@@ -77,12 +80,14 @@ impl Drop for Lease<'_> {
         let (device, Some(slot)) = (&self.gpu.device, self.slot.take()) else { return };
         // SAFETY: the slot is alive, and once its stream is done, or dead, nothing refers to it.
         unsafe {
-            let idle = device.driver.synchronize(slot.stream).is_ok() && slot.bytes == PIECE_BYTES;
+            if device.driver.synchronize(slot.stream).is_err() || slot.bytes > PIECE_BYTES {
+                return device.driver.delete_slot(&slot);
+            }
             let mut slots = lock(&device.idle_slots);
-            if idle && slots.len() < 4 * IN_FLIGHT {
-                slots.push(slot)
-            } else {
-                device.driver.delete_slot(&slot)
+            let place = slots.partition_point(|other| other.bytes < slot.bytes);
+            slots.insert(place, slot);
+            if slots.len() > 4 * IN_FLIGHT {
+                device.driver.delete_slot(&slots.remove(0));
             }
         }
     }

@@ -1,11 +1,15 @@
 //! Kernels from Python values.
 
+use std::marker::PhantomData;
+
 use faltung::{Element, Error, Filter, Shape, with_element};
 use pyo3::prelude::*;
 
+use crate::array::Array;
 use crate::error::{Result, guard, invalid};
 use crate::host::describe;
 use crate::options::{count, pair, real};
+use crate::plans::recent_kernel;
 
 /// Real weights, and whether they are correlated or convolved.
 #[pyclass(frozen, module = "faltung._native")]
@@ -30,8 +34,15 @@ impl Kernel {
     #[staticmethod]
     fn dense(weights: &Bound<'_, PyAny>, flip: bool) -> PyResult<Option<Self>> {
         guard(|| {
-            let Some((shape, weights)) = read("the kernel", weights, 2)? else { return Ok(None) };
-            Ok(Some(Self::new(faltung::Kernel::dense(shape.height, shape.width, &weights)?, flip)))
+            let Some(table) = Table::new("the kernel", weights, 2)? else { return Ok(None) };
+            // Copying and checking a large kernel would take longer than a GPU takes to apply it.
+            let kernel = match recent_kernel(weights.py(), |kernel| table.holds(kernel)) {
+                Some(kernel) => kernel,
+                None => {
+                    faltung::Kernel::dense(table.shape.height, table.shape.width, &table.to_vec()?)?
+                }
+            };
+            Ok(Some(Self::new(kernel, flip)))
         })
     }
 
@@ -39,9 +50,12 @@ impl Kernel {
     #[staticmethod]
     fn separable(column: &Bound<'_, PyAny>, row: &Bound<'_, PyAny>) -> PyResult<Option<Self>> {
         guard(|| {
-            let factors = read("column", column, 1)?.zip(read("row", row, 1)?);
-            let Some(((_, column), (_, row))) = factors else { return Ok(None) };
-            Ok(Some(Self::new(faltung::Kernel::separable(&column, &row)?, false)))
+            let factors = Table::new("column", column, 1)?.zip(Table::new("row", row, 1)?);
+            let Some((column, row)) = factors else { return Ok(None) };
+            Ok(Some(Self::new(
+                faltung::Kernel::separable(&column.to_vec()?, &row.to_vec()?)?,
+                false,
+            )))
         })
     }
 
@@ -65,22 +79,61 @@ impl Kernel {
     }
 }
 
-/// The weights row by row, if they are in an array that the engine can read.
-fn read(name: &str, weights: &Bound<'_, PyAny>, rank: usize) -> Result<Option<(Shape, Vec<f64>)>> {
-    let Some(array) = describe(weights) else { return Ok(None) };
-    let (shape, row, column) = match (&*array.shape, &*array.strides) {
-        (&[rows, columns], &[row, column]) if rank == 2 => (Shape::new(rows, columns), row, column),
-        (&[columns], &[column]) if rank == 1 => (Shape::new(1, columns), 0, column),
-        (shape, _) => return invalid(format!("{name} must be {rank}-D, but has shape {shape:?}")),
-    };
-    let mut values = Vec::new();
-    (values.try_reserve_exact(shape.len()))
-        .map_err(|_| Error::OutOfMemory(format!("a {shape} kernel does not fit")))?;
-    for i in (0..shape.height as isize).take(shape.len()) {
-        with_element!(array.dtype, T => values.extend((0..shape.width as isize).map(|j| {
-            // SAFETY: the index is inside the array, which is aligned and which `weights` keeps alive.
-            unsafe { (array.address as *const T).offset(i * row + j * column).read().to_f64() }
-        })));
+/// Weights in an array that the engine can read.
+struct Table<'a> {
+    array: Array,
+    shape: Shape,
+    /// From one row to the next, and from one column.
+    steps: (isize, isize),
+    owner: PhantomData<&'a ()>,
+}
+
+impl<'a> Table<'a> {
+    fn new(name: &str, weights: &'a Bound<'_, PyAny>, rank: usize) -> Result<Option<Self>> {
+        let Some(array) = describe(weights) else { return Ok(None) };
+        let (shape, steps) = match (&*array.shape, &*array.strides) {
+            (&[rows, columns], &[row, column]) if rank == 2 => {
+                (Shape::new(rows, columns), (row, column))
+            }
+            (&[columns], &[column]) if rank == 1 => (Shape::new(1, columns), (0, column)),
+            (shape, _) => {
+                return invalid(format!("{name} must be {rank}-D, but has shape {shape:?}"));
+            }
+        };
+        Ok(Some(Self { array, shape, steps, owner: PhantomData }))
     }
-    Ok(Some((shape, values)))
+
+    /// A row of an array of `T`, given the step between its columns so that a constant can stand for it.
+    fn row<T: Element>(&self, row: usize, step: isize) -> impl Iterator<Item = f64> {
+        let (first, start) = (self.array.address as *const T, row as isize * self.steps.0);
+        // SAFETY: the index is inside the array, which is aligned and which its owner keeps alive.
+        (0..self.shape.width as isize)
+            .map(move |j| unsafe { first.offset(start + j * step).read().to_f64() })
+    }
+
+    fn to_vec(&self) -> Result<Vec<f64>> {
+        let (shape, mut values) = (self.shape, Vec::new());
+        (values.try_reserve_exact(shape.len()))
+            .map_err(|_| Error::OutOfMemory(format!("a {shape} kernel does not fit")))?;
+        for i in (0..shape.height).take(shape.len()) {
+            with_element!(self.array.dtype, T => values.extend(self.row::<T>(i, self.steps.1)));
+        }
+        Ok(values)
+    }
+
+    fn holds(&self, kernel: &faltung::Kernel) -> bool {
+        let Some(table) =
+            kernel.table().filter(|_| Shape::new(kernel.rows(), kernel.columns()) == self.shape)
+        else {
+            return false;
+        };
+        table.chunks(self.shape.width).enumerate().all(|(i, known)| {
+            // Without an early exit, a row is compared in vectors.
+            let differences = |bits, (a, b): (f64, &f64)| bits | (a.to_bits() ^ b.to_bits());
+            with_element!(self.array.dtype, T => match self.steps.1 {
+                1 => self.row::<T>(i, 1).zip(known).fold(0, differences) == 0,
+                step => self.row::<T>(i, step).zip(known).fold(0, differences) == 0,
+            })
+        })
+    }
 }

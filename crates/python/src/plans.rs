@@ -5,7 +5,7 @@ use std::num::NonZero;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use faltung::{Device, Engine, Filter, Layout, Plan};
+use faltung::{Device, Engine, Filter, Kernel, Layout, Plan};
 use pyo3::prelude::*;
 
 use crate::error::{Result, guard};
@@ -100,6 +100,12 @@ fn find_or_plan(
 
 pub fn get(py: Python<'_>, request: Request, keep_gil: bool) -> Result<Arc<Plan>> {
     find_or_plan(py, &RECENT, RECENT_PLANS, request, keep_gil)
+}
+
+/// The kernel of the newest plan whose kernel is `wanted`.
+pub fn recent_kernel(py: Python<'_>, wanted: impl Fn(&Kernel) -> bool) -> Option<Kernel> {
+    let entries = lock(py, &RECENT);
+    entries.iter().map(|entry| entry.request.filter.kernel()).find(|kernel| wanted(kernel)).cloned()
 }
 
 /// A plan that lives as long as the process.

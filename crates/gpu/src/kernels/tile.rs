@@ -48,7 +48,7 @@ struct Placement<'k> {
 
 impl Tile {
     /// Rows that one thread resolves together at the edges, so that their loads overlap.
-    const EDGE_ROWS: usize = 4;
+    pub(crate) const EDGE_ROWS: usize = 4;
 
     const fn per_chunk(&self) -> usize {
         CHUNK / self.dtype.size()

@@ -13,6 +13,8 @@ const MAX_UNROLLED: usize = 3700;
 const PIECE: usize = 64;
 /// The most products whose instructions stay in a multiprocessor's cache.
 const CACHED_PRODUCTS: usize = 2000;
+/// The instructions that an output adds where rows are ragged.
+const RAGGED_OUTPUT: f64 = 24.0;
 /// The instructions that a thread spends on finding, loading and storing its part of a tile.
 pub(super) const THREAD_OVERHEAD: f64 = 150.0;
 
@@ -205,7 +207,9 @@ impl Scheduler<'_> {
                 stencil.y * stencil.x * 5 / 4,
             ),
         };
-        let computing = (rows * patch.strip()) as f64 * pass.instructions(patch, stencil, products);
+        let ragged = if pass.input.is_ragged() { RAGGED_OUTPUT } else { 0.0 };
+        let computing =
+            (rows * patch.strip()) as f64 * (pass.instructions(patch, stencil, products) + ragged);
         let instructions = pieces as f64 * (computing + tile.bytes() as f64 / 4.0);
         let (stride, dilation) =
             (Pair { y: y.stride, x: x.stride }, Pair { y: y.dilation, x: x.dilation });

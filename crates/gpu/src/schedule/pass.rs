@@ -51,6 +51,12 @@ impl Operand {
         self.layout.strides().row.unsigned_abs() * self.layout.dtype().size() <= i32::MAX as usize
     }
 
+    /// Whether tiles must be put together from words, as narrow rows that do not start at whole chunks are.
+    pub(super) const fn is_ragged(self) -> bool {
+        let size = self.layout.dtype().size();
+        size < 4 && !(self.layout.strides().row.unsigned_abs() * size).is_multiple_of(CHUNK)
+    }
+
     pub(super) fn bytes(self) -> usize {
         self.layout.extent().len() * self.layout.dtype().size()
     }
