@@ -12,6 +12,7 @@ mod filter;
 mod geometry;
 mod image;
 mod kernel;
+mod layer;
 mod layout;
 mod missing;
 pub mod planner;
@@ -26,8 +27,12 @@ pub use element::{DType, Element};
 pub use error::{Error, Result};
 pub use filter::{Filter, Pair};
 pub use geometry::{Axis, Mode};
+pub use half::{bf16, f16};
 pub use image::{Image, prefer_huge_pages};
 pub use kernel::Kernel;
+pub use layer::{
+    Activation, Conv2d, Format, LayerOptions, LayerProblem, Padding, Precision, Real, Value,
+};
 pub use layout::{Layout, Shape, Strides};
 pub use missing::{Interpolation, Nan};
 pub use planner::Term;
