@@ -14,8 +14,10 @@ const CONVERSION: f64 = 0.65;
 /// The same for elements that are not consecutive: where they are shuffled, and where they are moved one by one.
 const SHUFFLE: f64 = 0.7;
 const GATHER: f64 = 5.0;
-/// The work that repays one more thread.
+/// The work that repays one more thread, and one of a few that need not be woken.
 const SECONDS_PER_THREAD: f64 = 20e-6;
+const SECONDS_PER_AWAKE_THREAD: f64 = 8e-6;
+const FEW_THREADS: usize = 4;
 /// Bytes read and written by one core in a second.
 const CORE_BANDWIDTH: f64 = 100e9;
 /// The cores that it takes to saturate the memory.
@@ -47,13 +49,24 @@ pub(crate) fn threads(cpu: &Cpu, seconds: f64) -> usize {
     ((seconds / SECONDS_PER_THREAD) as usize).clamp(1, cpu.threads())
 }
 
+/// The same, where the helpers are still awake from the last run.
+pub(crate) fn threads_awake(cpu: &Cpu, seconds: f64) -> usize {
+    threads(cpu, seconds)
+        .max(((seconds / SECONDS_PER_AWAKE_THREAD) as usize).min(cpu.threads()).min(FEW_THREADS))
+}
+
+/// Whether so many elements of an array are too many to stay in the cache.
+pub(crate) fn exceeds_cache(elements: usize, dtype: DType) -> bool {
+    elements.saturating_mul(dtype.size()) >= 24 << 20
+}
+
 /// Whether to write past the cache. That saves fetching the output's lines, but takes a pass of its own, so
 /// it pays only where memory sets the pace and the output would not stay in the cache anyway.
 pub(crate) fn streams(problem: &Problem, recipe: &Recipe, threads: usize) -> bool {
-    let bytes = problem.output().shape().len() * problem.output().dtype().size();
+    let (elements, dtype) = (problem.output().shape().len(), problem.output().dtype());
     match recipe.algorithm {
-        Algorithm::Copy => bytes >= 2 << 20,
-        _ => bytes >= 24 << 20 && threads as f64 >= MEMORY_CORES,
+        Algorithm::Copy => elements * dtype.size() >= 2 << 20,
+        _ => exceeds_cache(elements, dtype) && threads as f64 >= MEMORY_CORES,
     }
 }
 

@@ -179,6 +179,12 @@ impl Grid {
         self.channels / self.parts
     }
 
+    /// The elements of the output, with the planes that fill up the last group.
+    pub const fn outputs(&self) -> usize {
+        (self.planes.div_ceil(self.group) * self.y.output * self.x.output)
+            .saturating_mul(self.elements())
+    }
+
     /// What the even and the odd elements of a line hold where they read `cval`.
     pub fn constant(&self) -> [f64; 2] {
         if self.parts == 2 { missing::pair(self.cval) } else { [self.cval; 2] }

@@ -53,10 +53,20 @@ impl Setup {
     }
 }
 
+/// A worker with its tiles.
+struct Strips {
+    /// Its threads are those that are worth using while they are awake.
+    setup: Setup,
+    /// The threads that are worth waking.
+    woken: usize,
+    tiling: Tiling,
+    worker: Box<dyn Worker>,
+}
+
 enum Work {
     /// The output is empty.
     None,
-    Strips(Box<Setup>, Tiling, Box<dyn Worker>),
+    Strips(Box<Strips>),
     Transform(Box<dyn fft::Convolver>),
 }
 
@@ -93,13 +103,14 @@ impl Plan {
             }
             _ => {
                 let mut setup = setup(Grid::new(&problem).with_long_rows());
+                setup.threads = cost::threads_awake(cpu, seconds);
                 let recipe = oriented(&recipe, &setup.grid);
                 let (tiling, worker) = match recipe.algorithm {
                     Algorithm::Copy => Copier::build(&mut setup),
                     Algorithm::Box => boxed::build(&mut setup, &problem, &recipe),
                     _ => sweep::build(&mut setup, &recipe),
                 };
-                Work::Strips(Box::new(setup), tiling, worker)
+                Work::Strips(Box::new(Strips { setup, woken: threads, tiling, worker }))
             }
         };
         Ok(Self { problem, recipe, work, large_scratch: Mutex::default() })
@@ -119,22 +130,30 @@ impl Plan {
     /// thread's first run allocates; if that fails, nothing has been written.
     pub fn run(&self, input: View, output: ViewMut) -> Result<()> {
         let (input, mut output) = self.problem.bind(input, output)?;
-        let (Setup { grid, space, threads, .. }, tiling, worker) = match &self.work {
-            Work::None => return Ok(()),
-            Work::Strips(setup, tiling, worker) => (&**setup, tiling, worker),
-            // SAFETY: `bind` has checked the layouts.
-            Work::Transform(fft) => unsafe {
-                return fft.run(input, output.as_mut_ptr(), &self.large_scratch);
-            },
-        };
         let arrays = &Arrays { input: input.as_ptr(), output: output.as_mut_ptr() };
+        // SAFETY: `bind` has checked the layouts.
+        unsafe {
+            match &self.work {
+                Work::None => Ok(()),
+                Work::Transform(fft) => fft.run(input, arrays.output, &self.large_scratch),
+                Work::Strips(strips) => strips.run(arrays, &self.large_scratch),
+            }
+        }
+    }
+}
+
+impl Strips {
+    /// # Safety
+    /// The arrays have the grid's layouts.
+    unsafe fn run(&self, arrays: &Arrays, kept: &Mutex<Vec<u8>>) -> Result<()> {
+        let Self { setup: Setup { grid, space, threads, .. }, woken, tiling, worker } = self;
         let seats = tiling.count.min(*threads);
         // Many small tiles are claimed several at a time.
         let batch = (tiling.count / (32 * seats)).max(1);
         let (claimed, by_helpers) = (AtomicUsize::new(0), AtomicUsize::new(0));
         let batches = tiling.count.div_ceil(batch);
-        space.provide(seats, &self.large_scratch, |scratch_of| {
-            pool::share(seats, &|seat| {
+        space.provide(seats, kept, |scratch_of| {
+            pool::share_in_series(*woken, seats, &|seat| {
                 let (scratch, mut prepared) = (scratch_of(seat), Strip::default());
                 // The caller starts at the first tile and helpers at the last, so that from one run to the next
                 // most rows stay in the same core's cache.
@@ -152,8 +171,8 @@ impl Plan {
                     if tile.rows.is_empty() {
                         continue;
                     }
-                    // SAFETY: each seat has its own scratch, each tile is claimed once, and `bind` has
-                    // checked the layouts.
+                    // SAFETY: each seat has its own scratch, each tile is claimed once, and the rest
+                    // is the caller's promise.
                     unsafe {
                         if prepared != tile.strip {
                             prepared = tile.strip.clone();
@@ -206,7 +225,7 @@ impl fmt::Debug for Plan {
         plan.field("problem", &self.problem).field("recipe", &self.recipe);
         match &self.work {
             Work::None => plan.finish(),
-            Work::Strips(_, tiling, _) => plan.field("tiling", tiling).finish(),
+            Work::Strips(strips) => plan.field("tiling", &strips.tiling).finish(),
             Work::Transform(fft) => plan.field("tiling", fft).finish(),
         }
     }

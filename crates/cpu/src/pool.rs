@@ -1,6 +1,7 @@
 //! Helper threads. Unlike rayon's, this pool survives `fork`, lets the caller work too and allocates
 //! nothing for a job.
 
+use std::cell::Cell;
 use std::num::NonZero;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
@@ -22,6 +23,23 @@ pub(crate) fn cores() -> usize {
         CORES.store(cores.min(MAX_THREADS), Relaxed);
     }
     CORES.load(Relaxed)
+}
+
+/// Like [`share`], with more seats if this thread's last such call ended so recently that its helpers are still
+/// polling. A loop over small images then pays for waking them only once.
+pub(crate) fn share_in_series(woken: usize, awake: usize, work: &(dyn Fn(usize) + Sync)) {
+    thread_local!(static LAST_END: Cell<Option<Instant>> = const { Cell::new(None) });
+    if awake <= woken {
+        return share(awake, work);
+    }
+    if LAST_END.get().is_some_and(|end| end.elapsed() < POLL) {
+        share(awake, work);
+    } else {
+        // Only a first run may allocate.
+        drop(Pool::of_this_process().hire(awake - 1));
+        share(woken, work);
+    }
+    LAST_END.set(Some(Instant::now()));
 }
 
 /// Calls `work(0)` on this thread and offers the other seats below `seats` to helpers, each at most once.
@@ -100,7 +118,8 @@ impl Pool {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn offer(&'static self, job: &Job, seats: usize) {
+    /// Makes ready for an offer of so many seats.
+    fn hire(&'static self, seats: usize) -> MutexGuard<'static, State> {
         let mut state = self.lock();
         // A thread that cannot be started leaves its share to the others.
         while state.helpers < seats
@@ -108,6 +127,12 @@ impl Pool {
         {
             state.helpers += 1;
         }
+        state.offers.reserve(1);
+        state
+    }
+
+    fn offer(&'static self, job: &Job, seats: usize) {
+        let mut state = self.hire(seats);
         state.offers.push(Offer { job: ptr::from_ref(job).cast(), free_seats: seats });
         self.wake_for_offers(state);
     }
@@ -127,7 +152,7 @@ impl Pool {
         self.has_offers.store(!state.offers.is_empty(), Relaxed);
         drop(state);
         let done = || job.seated.load(Acquire) == 0;
-        if !poll(done) {
+        if !poll(done, std::hint::spin_loop) {
             let mut state = self.lock();
             state.callers_asleep += 1;
             let woken = self.finished.wait_while(state, |_| !done());
@@ -137,7 +162,8 @@ impl Pool {
 
     fn help(&self) {
         loop {
-            let offered = poll(|| self.has_offers.load(Relaxed));
+            // The system may have woken this thread on the caller's own core, which needs it back.
+            let offered = poll(|| self.has_offers.load(Relaxed), thread::yield_now);
             let mut state = self.lock();
             if !offered {
                 state.asleep += 1;
@@ -161,7 +187,7 @@ impl Pool {
 }
 
 /// Whether `condition` came true within [`POLL`].
-fn poll(condition: impl Fn() -> bool) -> bool {
+fn poll(condition: impl Fn() -> bool, pause: fn()) -> bool {
     if condition() {
         return true;
     }
@@ -173,6 +199,7 @@ fn poll(condition: impl Fn() -> bool) -> bool {
             }
             std::hint::spin_loop();
         }
+        pause();
     }
     false
 }

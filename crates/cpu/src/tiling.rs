@@ -58,9 +58,7 @@ impl Tiling {
         if threads == 1 {
             return fewest;
         }
-        let elements = [grid.planes.div_ceil(grid.group), grid.y.output, columns, grid.channels];
-        let seconds_per_element =
-            seconds / elements.map(|count| count as f64).iter().product::<f64>();
+        let seconds_per_element = seconds / (grid.outputs() as f64 * grid.parts as f64);
         let time = |tiling: &Self| {
             let side_by_side = tiling.strips > 1 && tiling.bands < threads;
             let seam = if side_by_side { SEAM_SECONDS / seconds_per_element } else { 0.0 };

@@ -14,9 +14,9 @@ use std::{array, slice};
 
 use faltung_core::{Arithmetic, DType, Recipe};
 
-use self::dot::Target;
+use self::dot::{TALLEST_BLOCK, Target};
 pub(crate) use self::float::{Float, one_nan};
-use crate::cost::Pace;
+use crate::cost::{self, Pace};
 use crate::grid::{Arrays, Grid, Strip, Tile};
 use crate::plan::{Built, Setup, Worker};
 use crate::rows::{Loan, Reader, Writer};
@@ -101,7 +101,7 @@ struct Source<'a> {
 
 impl Source<'_> {
     /// A row, counted from the next one.
-    #[inline]
+    #[inline(always)]
     fn row(&self, row: usize) -> Option<*const u8> {
         self.grid.input_row(self.arrays, self.tile, self.number + row)
     }
@@ -181,6 +181,9 @@ struct Sweep<P> {
     /// The addresses of the ring's lines, twice over, so that any window is a slice.
     lines: Buffer,
     sums: Buffer,
+    /// Whether to prefetch rows that are computed in place. The hardware does that better if they are in a
+    /// cache, unless they are written in pieces, as by passes that slide.
+    fetches_in_place: bool,
     writer: Writer,
 }
 
@@ -207,6 +210,8 @@ impl<P: Passes> Sweep<P> {
             },
             lines: setup.space.table::<*mut u8>(2 * lines),
             sums: setup.space.reserve(rhythm.rows_out, len, dtype.size()),
+            fetches_in_place: rhythm.slides
+                || cost::exceeds_cache(setup.grid.outputs(), setup.grid.output.dtype),
             writer: Writer::new(setup, tiling.strip, dtype, scale),
         };
         (tiling, Box::new(sweep))
@@ -241,14 +246,11 @@ impl<P: Passes> Worker for Sweep<P> {
         let computed = if in_place { len } else { len.next_multiple_of(passes.block_width()) };
         let lines_out = rows_out * grid.advance() * lines_in / rows_in;
         // Rows that are computed in place are being written already, so those of the next block are fetched.
-        let lead = if in_place {
-            grid.output.row.wrapping_mul((rows_out * grid.phases.count) as isize)
-        } else {
-            0
-        };
-        // The hardware does that better, except for passes that slide, which write their rows in pieces.
-        let fetched =
-            writer.ahead_size().filter(|_| len >= MIN_PREFETCHED && (slides || !in_place));
+        let pitch = grid.output.row.wrapping_mul(grid.phases.count as isize);
+        let lead = if in_place { rows_out } else { 0 };
+        let fetched = writer
+            .ahead_size()
+            .filter(|_| len >= MIN_PREFETCHED && (self.fetches_in_place || !in_place));
         let number = tile.rows.start * grid.advance();
         // SAFETY: the scratch is prepared.
         let loan =
@@ -256,6 +258,8 @@ impl<P: Passes> Worker for Sweep<P> {
         let loan = loan.unwrap_or_default();
         let mut source = Source { grid, scratch, arrays, tile, reader, loan, number, len };
         let wrap = |line: usize| if line >= self.ring.rows { line - self.ring.rows } else { line };
+        let sums: [_; TALLEST_BLOCK] =
+            array::from_fn(|row| scratch.row(self.sums, row.min(rows_out - 1)));
         let (mut oldest, mut filled) = (0, 0);
         // SAFETY: `prepare` has written the table, and every buffer was reserved for a strip.
         unsafe {
@@ -272,23 +276,27 @@ impl<P: Passes> Worker for Sweep<P> {
                     (source.number, filled) = (source.number + rows_in, filled + lines_in);
                 }
                 let height = rows_out.min(tile.rows.end - top);
-                let output = |row: usize| grid.output_row(arrays, tile, top + row.min(height - 1));
-                let rows = array::from_fn(|row| match in_place && row < height {
-                    true => output(row),
-                    false => scratch.row(self.sums, row.min(rows_out - 1)),
-                });
-                let next = fetched.map_or(Ahead::none(scratch.start()), |size| Ahead {
-                    rows: array::from_fn(|row| output(row).wrapping_offset(lead).cast_const()),
-                    size,
-                });
-                if let Some(size) = fetched {
-                    next.rows[..height].iter().for_each(|row| {
-                        prefetch_bytes(row.wrapping_add(len * size).wrapping_sub(1), 1)
-                    });
+                let first = grid.output_row(arrays, tile, top);
+                let output = |row: usize| first.wrapping_offset(pitch.wrapping_mul(row as isize));
+                let mut target = Target {
+                    rows: sums,
+                    height,
+                    next: Ahead::none(scratch.start()),
+                    len: computed,
+                };
+                if in_place {
+                    (0..height).for_each(|row| target.rows[row] = output(row));
                 }
-                let target = Target { rows, height, next, len: computed };
+                if let Some(size) = fetched {
+                    let rows =
+                        array::from_fn(|row| output(lead + row.min(height - 1)).cast_const());
+                    for row in &rows[..height] {
+                        prefetch_bytes(row.wrapping_add(len * size).wrapping_sub(1), 1);
+                    }
+                    target.next = Ahead { rows, size };
+                }
                 passes.combine(&source, &lines[oldest..][..window], &target);
-                for (row, &sums) in rows[..height].iter().enumerate().filter(|_| !in_place) {
+                for (row, &sums) in sums[..height].iter().enumerate().filter(|_| !in_place) {
                     writer.write(scratch, sums, output(row), len);
                 }
                 (oldest, filled) = (wrap(oldest + lines_out), filled - lines_out);

@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use faltung_core::{DType, Method, Mode, Shape, with_element};
+use faltung_core::{DType, Method, Mode, Nan, Shape, with_element};
 use faltung_cpu::{Cpu, SimdLevel};
 use faltung_testkit::{Arrangement, Array, Case, Family, Limits, Rng, Weights};
 
@@ -52,6 +52,9 @@ fn bits_do_not_depend_on_the_thread_count() {
         for mut case in large_cases(seed, 60, (40, 40)) {
             if case.seed % 2 == 0 {
                 case.method = Method::Auto;
+            }
+            if case.seed % 3 == 0 && case.weights.table().iter().sum::<f64>().abs() > 0.01 {
+                case.nan = Nan::Interpolate;
             }
             let (input, cpu) = (case.input(), Cpu::new().with_level(level));
             let alone = run(&cpu.clone().with_threads(1), &case, &input);
