@@ -37,13 +37,7 @@ impl Worker for Copier {
     unsafe fn prepare(&self, grid: &Grid, scratch: Scratch, strip: &Strip) {
         // SAFETY: both were made for the tiling's strips.
         unsafe {
-            self.reader.prepare(
-                grid,
-                scratch,
-                strip,
-                grid.x.position(strip.columns.start, 0),
-                strip.columns.len(),
-            );
+            self.reader.prepare_strip(grid, scratch, strip);
             self.writer.prepare(grid, scratch, strip);
         }
     }

@@ -23,6 +23,8 @@ pub(crate) struct Tiling {
     band: usize,
     strips: usize,
     bands: usize,
+    /// The bands in a stack: one for each helper.
+    stack: usize,
     phases: usize,
     pub count: usize,
 }
@@ -49,6 +51,7 @@ impl Tiling {
                 band,
                 strips,
                 bands,
+                stack: (threads - 1).max(1),
                 phases,
                 count: grid.planes.div_ceil(grid.group) * phases * strips * bands,
             }
@@ -80,10 +83,14 @@ impl Tiling {
         best
     }
 
-    /// Neighbouring indices lie one below the other, so that threads do not write the same rows at the same time.
+    /// Indices run down a stack of bands and then across. So helpers, which claim neighbouring ones, are never in
+    /// the same rows, and neither is the caller, who starts from the other end.
     pub fn tile(&self, grid: &Grid, index: usize) -> Tile {
-        let (index, band) = (index / self.bands, index % self.bands);
-        let (index, strip) = (index / self.strips, index % self.strips);
+        let (index, place) =
+            (index / (self.bands * self.strips), index % (self.bands * self.strips));
+        let top = place / (self.stack * self.strips) * self.stack;
+        let (place, stack) = (place - top * self.strips, self.stack.min(self.bands - top));
+        let (strip, band) = (place / stack, top + place % stack);
         let (plane, phase) = (index / self.phases * grid.group, index % self.phases);
         let rows = (grid.y.output - phase).div_ceil(grid.phases.count);
         Tile {

@@ -159,6 +159,16 @@ impl Reader {
         }
     }
 
+    /// Prepares for the outputs of a strip.
+    ///
+    /// # Safety
+    /// As for [`prepare`](Self::prepare).
+    pub unsafe fn prepare_strip(&self, grid: &Grid, scratch: Scratch, strip: &Strip) {
+        let first = grid.x.position(strip.columns.start, 0);
+        // SAFETY: the caller's promise.
+        unsafe { self.prepare(grid, scratch, strip, first, strip.columns.len()) };
+    }
+
     /// Prepares for `pixels` of a strip, of which the first has its first tap at position `first`.
     ///
     /// # Safety

@@ -223,13 +223,7 @@ impl<P: Passes> Worker for Sweep<P> {
         let (table, count) = (scratch.table::<*mut u8>(self.lines), self.ring.rows);
         // SAFETY: all were made for the tiling's strips.
         unsafe {
-            self.reader.prepare(
-                grid,
-                scratch,
-                strip,
-                grid.x.position(strip.columns.start, 0),
-                strip.columns.len(),
-            );
+            self.reader.prepare_strip(grid, scratch, strip);
             self.writer.prepare(grid, scratch, strip);
             for (entry, line) in (0..count).chain(0..count).enumerate() {
                 table.add(entry).write(scratch.row(self.ring, line));
