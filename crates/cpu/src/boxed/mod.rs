@@ -126,6 +126,9 @@ pub(crate) fn pace(grid: &Grid, problem: &Problem, recipe: &Recipe) -> Pace {
     };
     let written =
         vectors * across::nanoseconds(grid.x.taps, down == DType::I32) + vectors.max(0.75) * finish;
+    // These passes are too short to hide the wait for memory as well as those of the other methods do.
+    let waits = cost::exceeds_cache(grid.outputs().saturating_mul(2), grid.output.dtype);
+    let written = written + if waits { 0.5 * grid.output.dtype.size() as f64 } else { 0.0 };
     let width = grid.x.stride as f64 + grid.x.reach() as f64 / grid.x.output as f64;
     Pace { read: read * grid.x.stride as f64, written: written * width }
 }

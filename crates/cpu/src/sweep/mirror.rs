@@ -108,7 +108,7 @@ pub(super) fn pace(grid: &Grid, recipe: &Recipe) -> Option<Pace> {
     const FLOATS: [(f64, f64); 2] = [(0.28, 0.138), (0.45, 0.152)];
     Some(match Folded::of(grid, recipe)? {
         Folded::Narrow(taps) => of(taps, (0.28, 0.064), (0.42, 0.067)),
-        Folded::Wide(taps) => of(taps, (0.45, 0.077), (0.45, 0.077)),
+        Folded::Wide(taps) => of(taps, (0.42, 0.082), (0.42, 0.082)),
         Folded::F32(taps) => of(taps, FLOATS[0], FLOATS[1]).in_floats(grid, recipe),
         Folded::F64(taps) => of(taps, FLOATS[0], FLOATS[1]).in_floats(grid, recipe),
     })

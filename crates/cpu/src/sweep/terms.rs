@@ -126,7 +126,7 @@ pub(super) fn pace(grid: &Grid, recipe: &Recipe) -> Pace {
     for (index, (column, row)) in terms.iter().enumerate() {
         pace.read += 0.45 + RATES.of(row, row.len()) * if index < twins { 0.62 } else { 1.0 };
         // Several terms are added up outside the registers.
-        pace.written += RATES.of(column, grid.advance()) + if terms.len() > 1 { 0.7 } else { 0.0 };
+        pace.written += RATES.of(column, grid.advance()) + if terms.len() > 1 { 1.2 } else { 0.0 };
     }
     pace.in_floats(grid, recipe)
 }
