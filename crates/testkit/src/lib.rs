@@ -5,6 +5,7 @@
 
 mod array;
 mod case;
+pub mod layer;
 mod meter;
 mod oracle;
 mod random;

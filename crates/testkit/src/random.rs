@@ -38,12 +38,12 @@ pub struct Limits {
     pub kernel: (usize, usize),
 }
 
-fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+pub(crate) fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())]
 }
 
 /// `usual` two times in three.
-fn mostly<T: Copy>(rng: &mut Rng, usual: T, others: &[T]) -> T {
+pub(crate) fn mostly<T: Copy>(rng: &mut Rng, usual: T, others: &[T]) -> T {
     if rng.u8(..3) > 0 { usual } else { pick(rng, others) }
 }
 
