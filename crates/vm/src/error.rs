@@ -95,12 +95,33 @@ impl LineTable {
 pub(crate) struct Source {
     text: String,
     line_starts: Vec<u32>,
+    /// The count of characters before each chunk, so that a column on a huge line is quick to find.
+    characters: Vec<u32>,
+}
+
+const CHUNK: usize = 1024;
+
+fn count_characters(bytes: &[u8]) -> u32 {
+    bytes.iter().filter(|&byte| byte >> 6 != 0b10).count() as u32
 }
 
 impl Source {
     pub fn new(text: &str) -> Self {
         let breaks = text.match_indices('\n').map(|(at, _)| at as u32 + 1);
-        Self { text: text.to_owned(), line_starts: std::iter::once(0).chain(breaks).collect() }
+        let totals = text.as_bytes().chunks(CHUNK).scan(0, |total, chunk| {
+            *total += count_characters(chunk);
+            Some(*total)
+        });
+        Self {
+            text: text.to_owned(),
+            line_starts: std::iter::once(0).chain(breaks).collect(),
+            characters: std::iter::once(0).chain(totals).collect(),
+        }
+    }
+
+    fn characters_before(&self, at: u32) -> u32 {
+        let chunk = at as usize / CHUNK;
+        self.characters[chunk] + count_characters(&self.text.as_bytes()[chunk * CHUNK..at as usize])
     }
 
     pub fn line(&self, at: u32) -> u32 {
@@ -118,11 +139,10 @@ impl Source {
 
     pub fn error(&self, problem: Problem) -> SourceError {
         let line = self.line(problem.at);
-        let before =
-            self.text.get(self.line_starts[line as usize - 1] as usize..problem.at as usize);
+        let start = self.line_starts[line as usize - 1];
         SourceError {
             line,
-            column: before.map_or(0, |text| text.chars().count()) as u32 + 1,
+            column: self.characters_before(problem.at) - self.characters_before(start) + 1,
             message: problem.message,
             text: self.statement(problem.at),
         }

@@ -133,6 +133,8 @@ pub struct Access {
     pub signed: bool,
     /// Atomic, volatile or with a memory order: two such accesses never race.
     pub strong: bool,
+    /// Whether it is a compare-and-swap, which may race with the plain load that guesses the old value.
+    pub swaps: bool,
 }
 
 /// Computes what an atomic stores, from the old value and two operands.

@@ -13,6 +13,7 @@ use crate::exec::{Ran, Trap};
 use crate::lanes::{LANES, Mask, vectorised};
 use crate::launch::Checks;
 use crate::memory::{SHARED_WINDOW, window_of};
+use crate::program::Op;
 use order::{Event, Order};
 use races::{Cells, Finding, SameValue};
 use written::Written;
@@ -108,13 +109,13 @@ impl Drop for Checker<'_> {
 }
 
 impl<'a> Checker<'a> {
-    pub fn new(checks: Checks, history: &'a mut History, available: u64) -> Self {
+    pub fn new(checks: Checks, ops: &[Op], history: &'a mut History, available: u64) -> Self {
         let mut held: u64 = history.shadows.values().map(|shadow| shadow.cells.bytes()).sum();
         if history.now > u32::MAX / 2 || held > available / 2 {
             history.shadows.values_mut().for_each(|shadow| shadow.cells = Cells::default());
             (history.now, held) = (0, 0);
         }
-        let (order, budget) = (Order::new(history.now), available - held);
+        let (order, budget) = (Order::new(history.now, ops), available - held);
         Self {
             checks,
             order,
@@ -284,7 +285,10 @@ impl<'a> Checker<'a> {
         let (cells, floor) = if touch.is_shared() {
             (&mut self.shared.cells, self.order.block_met)
         } else {
-            self.order.remember_block();
+            self.budget = self
+                .budget
+                .checked_sub(self.order.remember_block())
+                .ok_or_else(|| Self::too_large(touch))?;
             (
                 &mut self.history.shadows.entry(window_of(touch.zero)).or_default().cells,
                 self.order.launch_start,

@@ -9,7 +9,7 @@ use std::collections::HashMap;
 
 use crate::exec::Actor;
 use crate::lanes::{BLOCK_WARPS, WARP, ones};
-use crate::program::BARRIERS;
+use crate::program::{Access, Action, BARRIERS, Op};
 
 type Time = u32;
 
@@ -36,6 +36,10 @@ impl Event {
         (self.0 % Self::STRONG) as usize
     }
 
+    fn pc(self) -> u32 {
+        self.0 as u32 >> 11
+    }
+
     #[inline(always)]
     pub fn warp(self) -> usize {
         self.thread() / WARP
@@ -56,6 +60,8 @@ struct Knowledge {
 
 #[derive(Default)]
 pub struct Order {
+    /// The operations that compare and swap, in order.
+    swaps: Vec<u32>,
     pub now: Time,
     pub launch_start: Time,
     pub block_start: Time,
@@ -86,9 +92,11 @@ fn join<const N: usize>(into: &mut [Time; N], other: &[Time; N]) {
 }
 
 impl Order {
-    pub fn new(now: Time) -> Self {
+    pub fn new(now: Time, ops: &[Op]) -> Self {
+        let is_swap = |op: &Op| matches!(op.action, Action::Atomic(Access { swaps: true, .. }, _));
+        let swaps = (0..).zip(ops).filter(|(_, op)| is_swap(op)).map(|(pc, _)| pc).collect();
         let (warps, acquired) = (vec![[0; BLOCK_WARPS]; BLOCK_WARPS], vec![0; BLOCK_WARPS * WARP]);
-        Self { now: now + 1, launch_start: now + 1, warps, acquired, ..Self::default() }
+        Self { now: now + 1, launch_start: now + 1, swaps, warps, acquired, ..Self::default() }
     }
 
     /// Stops at its greatest value, which the checker reports.
@@ -108,11 +116,13 @@ impl Order {
         }
     }
 
-    /// Lets a later report name this block.
-    pub fn remember_block(&mut self) {
+    /// Lets a later report name this block. Returns the bytes that this takes.
+    pub fn remember_block(&mut self) -> u64 {
+        let before = self.blocks.capacity();
         if self.blocks.last().is_none_or(|&(start, _)| start != self.block_start) {
             self.blocks.push((self.block_start, self.block));
         }
+        ((self.blocks.capacity() - before) * size_of::<(Time, u64)>()) as u64
     }
 
     /// An access now by thread 0; add the thread's index.
@@ -126,7 +136,12 @@ impl Order {
         let block = earlier
             .filter(|_| event.time() < self.block_start)
             .map_or(self.block, |&(_, block)| block);
-        Actor { block, thread: event.thread() as u32, pc: event.0 as u32 >> 11 }
+        Actor { block, thread: event.thread() as u32, pc: event.pc() }
+    }
+
+    /// Whether a read and a write need no order. The usual loop around a compare-and-swap starts with a plain load.
+    pub fn are_compatible(&self, read: Event, write: Event) -> bool {
+        read.both_strong(write) || self.swaps.binary_search(&write.pc()).is_ok()
     }
 
     /// Whether an event of this launch happens before what `thread` does next.

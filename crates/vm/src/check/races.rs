@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use super::Touch;
 use super::deferred::{Deferred, Parts, parts};
 use super::order::{Event, Order};
-use crate::lanes::{LANES, Mask, WARP, vectorised};
+use crate::lanes::{LANES, Mask, WARP, ones, vectorised};
 
 pub enum Finding {
     Conflict {
@@ -104,12 +104,15 @@ impl Lanes<'_> {
     #[inline(always)]
     fn each_cell(self, shift: u32, mut visit: impl FnMut(usize, Event, usize)) {
         let Self { event, lanes, bytes, offsets } = self;
-        for lane in lanes.lanes() {
-            let (event, first) = (Event(event.0 | lane as u64), (offsets[lane] >> shift) as usize);
-            (first..first + (bytes >> shift) as usize).for_each(
-                #[inline(always)]
-                |cell| visit(lane, event, cell),
-            );
+        for (warp, bits) in lanes.warps() {
+            for lane in ones(bits).map(|lane| (warp * WARP) | lane) {
+                let (event, first) =
+                    (Event(event.0 | lane as u64), (offsets[lane] >> shift) as usize);
+                (0..(bytes >> shift) as usize).for_each(
+                    #[inline(always)]
+                    |part| visit(lane, event, first | part),
+                );
+            }
         }
     }
 }
@@ -159,7 +162,10 @@ impl Tables {
             #[inline(always)]
             |lane, event, cell| {
                 let earlier = Event(writes.get(cell).copied().unwrap_or(0));
-                if unordered(earlier, event) && !earlier.both_strong(event) && outcome.is_ok() {
+                if unordered(earlier, event)
+                    && !order.are_compatible(event, earlier)
+                    && outcome.is_ok()
+                {
                     outcome = Err(Finding::Conflict {
                         lane,
                         offset: (cell << shift) as u32,
@@ -228,8 +234,11 @@ impl Tables {
                 for (earlier, earlier_wrote) in [(first, false), (second, false), (last, true)] {
                     let harmless = earlier < floor
                         || order.precedes(earlier, event.thread())
-                        || earlier.both_strong(event)
-                        || (earlier_wrote && same_value(lane, earlier.thread()));
+                        || if earlier_wrote {
+                            earlier.both_strong(event) || same_value(lane, earlier.thread())
+                        } else {
+                            order.are_compatible(earlier, event)
+                        };
                     if !harmless {
                         outcome = Err(Finding::Conflict {
                             lane,

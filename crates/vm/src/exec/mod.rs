@@ -200,7 +200,12 @@ pub fn run(grid: &Grid, history: &mut History) -> Result<u64, Error> {
             joined.chain([own]).collect()
         })
     } else {
-        vec![grid.work(Some(Checker::new(checks, history, grid.memory.available())))]
+        vec![grid.work(Some(Checker::new(
+            checks,
+            &grid.program.ops,
+            history,
+            grid.memory.available(),
+        )))]
     };
     let traps =
         outcomes.into_iter().filter_map(Result::transpose).collect::<Result<Vec<_>, _>>()?;

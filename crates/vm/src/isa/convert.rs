@@ -145,6 +145,11 @@ impl Conversion {
             (Format::F64, Format::F32, None) if round == Round::Nearest && !finite => {
                 d.fast([value], |x: f64| canonical(x as f32))
             }
+            // The hardware truncates a NaN, even to an infinity.
+            (Format::F32, Format::TF32, None) if round == Round::NearestAway && !finite => d
+                .fast([value], |x: f32| {
+                    x.to_bits().wrapping_add(u32::from(x.is_finite()) << 12) >> 13
+                }),
             (Format::BF16, Format::F32, None) => d.fast([value], |x: u32| x << 16),
             (Format::F16, Format::F32, None) => {
                 d.fast([value], |x: u32| canonical(Format::F16.widen(x.into()) as f32))

@@ -150,7 +150,20 @@ pub fn arithmetic(d: &mut Decoder, ty: Type) -> Decoded {
     }
     let compares = matches!(d.opcode, "min" | "max");
     let propagates_nan = compares && d.has("NaN");
+    // A product is flushed if, rounded to full precision, it is below the least normal number. Twice the product shows that.
+    let flushes_product = flush && matches!(d.opcode, "mul" | "fma" | "mad");
     let result = match operands {
+        [a, b, c] if flushes_product && ty == Type::F32 && round == Round::Nearest => {
+            let c = if count == 2 { Value::constant(-0f32) } else { c };
+            d.fast([a, b, c], |a: f32, b: f32, c: f32| {
+                let (result, twice) = (a.mul_add(b, c), (2.0 * a).mul_add(b, 2.0 * c));
+                canonical(if twice.abs() < 2.0 * f32::MIN_POSITIVE {
+                    0f32.copysign(result)
+                } else {
+                    result
+                })
+            })
+        }
         [a, b, _] if compares && d.has("xorsign") => {
             d.one_of(&["abs"])?;
             d.slow([a, b], move |a: u64, b: u64| {
@@ -180,9 +193,14 @@ pub fn arithmetic(d: &mut Decoder, ty: Type) -> Decoded {
             each_element(ty, [a, b, c], |bits| {
                 let values = bits.map(|x| format.widen(x));
                 if propagates_nan && values.iter().any(|x| x.is_nan()) {
-                    format.nan()
+                    return format.nan();
+                }
+                let ([a, b, c], result) = (values, operation(format, values, round));
+                let twice = || format.widen(operation(format, [2.0 * a, b, 2.0 * c], round));
+                if flushes_product && twice().abs() < 2f64.powi(format.least_exponent() + 1) {
+                    result & format.sign()
                 } else {
-                    operation(format, values, round)
+                    result
                 }
             })
         }),

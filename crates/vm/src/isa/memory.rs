@@ -48,6 +48,7 @@ pub fn access(address: Address, ty: Type, length: usize, strong: bool) -> Access
         piece: ty.bytes().min(4),
         signed: ty.is_signed(),
         strong,
+        swaps: false,
     }
 }
 
@@ -153,7 +154,8 @@ pub fn atomic(d: &mut Decoder) -> Decoded {
             offset: address.offset.wrapping_add(index * i64::from(ty.bytes())),
             ..address
         };
-        let action = Action::Atomic(access(element, ty, 1, true), update);
+        let action =
+            Action::Atomic(Access { swaps: name == "cas", ..access(element, ty, 1, true) }, update);
         let inputs: Vec<_> =
             [address.base, value, second].iter().flat_map(|value| value.inputs(true)).collect();
         if first == 0 {

@@ -177,3 +177,12 @@ KERNEL(early_arrival) {
     while (!__mbarrier_test_wait(&barrier, token)) {}
     data[I] = tile[63 - T];
 }
+
+KERNEL(swap_loop) {
+    int guess, old = data[0];
+    if (faulty) data[0] = old + I;
+    do {
+        guess = old;
+        old = atomicCAS(&data[0], guess, guess + I);
+    } while (old != guess);
+}

@@ -47,6 +47,7 @@ fn every_kernel_has_its_fault_and_no_other() {
         ("between_blocks", FaultKind::Race, races),
         ("neighbouring_bytes", FaultKind::Race, races),
         ("plain_counter", FaultKind::Race, races),
+        ("swap_loop", FaultKind::Race, races),
         ("missing_fence", FaultKind::Race, races),
         ("late_producer", FaultKind::Race, races),
         ("early_arrival", FaultKind::Race, races),

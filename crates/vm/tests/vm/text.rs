@@ -101,6 +101,14 @@ fn text_past_a_limit_is_refused() {
     }
 }
 
+#[test]
+fn many_disabled_kernels_on_one_line_each_get_their_column() {
+    let text: String = (0..50_000).map(|i| format!("/* é */ .entry k{i:05}() {{ x; }}")).collect();
+    for (index, kernel) in (0..).zip(Module::parse(&text).unwrap().kernels()) {
+        assert_eq!(kernel.unsupported().unwrap().column, 30 * index + 27);
+    }
+}
+
 /// Swaps, drops and repeats words and lines, and puts in extreme numbers.
 fn mutate(text: &str, rng: &mut fastrand::Rng) -> String {
     const EXTREMES: &[&str] = &[
@@ -148,7 +156,7 @@ fn no_mutation_panics_or_hangs() {
     let mut texts = Vec::from(
         ["language", "triton_softmax", "triton_matmul", "triton_matmul_wgmma"].map(fixture_text),
     );
-    for name in ["basic", "cooperative", "tensor", "faults"] {
+    for name in ["basic", "cooperative", "tensor", "faults", "toolkit"] {
         let text = fixture_text(name);
         let (header, kernels) = text.split_once(".visible .entry").unwrap();
         texts.extend(
@@ -156,7 +164,7 @@ fn no_mutation_panics_or_hangs() {
         );
     }
     let forms = crate::differential::sample_kernels();
-    let count = 6000;
+    let count = 10_000;
     let (mut refused, mut faulted, mut finished) = (0, 0, 0);
     for seed in 0..count {
         let mut rng = fastrand::Rng::with_seed(seed);

@@ -129,8 +129,7 @@ macro_rules! sections {
 sections!(integers bits comparisons floats halves approximations integer_conversions float_conversions threads matrices warpgroups);
 
 #[test]
-#[ignore = "nothing is recorded yet"]
-fn the_machine_still_gives_the_results_that_an_h100_confirmed() {
+fn the_machine_still_gives_the_results_that_a_gpu_confirmed() {
     let (recorded, families): (Vec<_>, _) =
         (include_str!("recorded.txt").lines().collect(), families());
     assert!(families.iter().all(|family| SECTIONS.contains(&family.section)));
