@@ -172,6 +172,25 @@ unsafe fn gather_bits<T: Copy>(from: *const u8, offsets: &[isize], to: *mut u8, 
     }
 }
 
+/// Copies the pixels of so many `bytes` that lie `offsets` bytes from `from` into consecutive ones.
+///
+/// # Safety
+/// They are readable and writable, and apart.
+pub(crate) unsafe fn gather_pixels(from: *const u8, offsets: &[isize], to: *mut u8, bytes: usize) {
+    macro_rules! by_size {
+        ($($size:literal)+) => {
+            match bytes {
+                $($size => gather_bits::<[u8; $size]>(from, offsets, to, 1.0),)+
+                _ => for (i, &offset) in offsets.iter().enumerate() {
+                    from.offset(offset).copy_to_nonoverlapping(to.add(i * bytes), bytes);
+                },
+            }
+        };
+    }
+    // SAFETY: the caller's promise.
+    unsafe { by_size!(2 4 6 8 12 16) }
+}
+
 /// Writes consecutive elements to the places that lie `offsets` bytes from `to`.
 ///
 /// # Safety

@@ -4,7 +4,8 @@ use std::{array, slice};
 
 use faltung_core::{DType, Kernel};
 
-use super::add::{Adder, Mean};
+use super::add::{Adder, Destination};
+use super::scan::Scan;
 use crate::grid::gcd;
 use crate::plan::Setup;
 use crate::scratch::{Buffer, LINE, Scratch};
@@ -32,6 +33,8 @@ enum Scheme {
     /// For whole numbers, the difference of two prefix sums. A prefix sum is the one that lies `4 * group` taps
     /// before it, which is a whole number of vectors, plus four sums of `group` taps.
     Prefix { group: usize },
+    /// The same, with the prefix sums made in registers.
+    Scan(Box<Scan>),
 }
 
 #[derive(Debug)]
@@ -64,7 +67,10 @@ impl Across {
     pub fn new(setup: &mut Setup, len: usize, dtype: DType, subtracts: bool) -> Self {
         let (taps, size) = (setup.grid.x.taps, dtype.size());
         let step = setup.grid.x.dilation.saturating_mul(setup.grid.channels);
-        let (scheme, margin) = if subtracts && taps >= PREFIX_TAPS {
+        let scan = (dtype == DType::I32 && taps > SHORT).then(|| Scan::new(setup.level, step));
+        let (scheme, margin) = if let Some(scan) = scan.flatten() {
+            (Scheme::Scan(scan), 0)
+        } else if subtracts && taps >= PREFIX_TAPS {
             let lanes = setup.level.bytes() / size;
             let group = (lanes / gcd(lanes, step)).div_ceil(4);
             (Scheme::Prefix { group }, step.saturating_mul(4 * group))
@@ -145,7 +151,7 @@ impl Across {
         &self,
         scratch: Scratch,
         len: usize,
-        row: Option<(*mut u8, Option<&Mean>)>,
+        row: Option<Destination>,
         ahead: [Option<Ahead<1>>; 2],
     ) -> *const u8 {
         // SAFETY: the caller's promise.
@@ -163,15 +169,21 @@ impl Across {
                 for (index, pass) in passes.iter().enumerate() {
                     let (terms, ahead) =
                         (&pass.terms[..pass.count], share(ahead, len, index, passes.len()));
-                    let (to, mean) =
-                        row.filter(|_| index + 1 == passes.len()).unwrap_or((pass.to, None));
-                    match mean {
-                        Some(mean) => self.adder.mean(mean, terms, to, outputs, ahead),
-                        None => self.adder.sum(terms, to, len - pass.reach, ahead),
-                    }
-                    sums = to;
+                    let to = row.filter(|_| index + 1 == passes.len()).unwrap_or((pass.to, None));
+                    self.adder.sum(terms, to, len - pass.reach, ahead);
+                    sums = to.0;
                 }
                 sums
+            },
+            // SAFETY: the lines have room for a cache line before the prefix sums and a block after them.
+            Scheme::Scan(ref scan) => unsafe {
+                let [to, spare] = [1, 2].map(|row| scratch.row(self.lines, row));
+                spare.write_bytes(0, LINE);
+                scan.run(line, spare.add(LINE), len);
+                let (nothing, to) =
+                    (spare.add(LINE - step * size_of::<i32>()), row.unwrap_or((to, None)));
+                self.adder.difference(&[tap(nothing, self.taps), nothing], to, outputs, ahead[1]);
+                to.0
             },
             // SAFETY: the sums start in the margin, with the prefix sum of nothing, and end with the line.
             Scheme::Prefix { group } => unsafe {
@@ -181,7 +193,7 @@ impl Across {
                     let terms: [_; 4] = array::from_fn(|i| tap(groups, i));
                     self.adder.sum(
                         &terms[..group],
-                        to,
+                        (to, None),
                         self.margin + len - (group - 1) * step,
                         None,
                     );
@@ -189,9 +201,9 @@ impl Across {
                 }
                 let terms = array::from_fn(|i| tap(groups, i * group));
                 self.adder.accumulate(&terms, spare, len + step, self.margin);
-                let to = row.map_or(to, |(row, _)| row);
+                let to = row.unwrap_or((to, None));
                 self.adder.difference(&[tap(spare, self.taps), spare], to, outputs, ahead[1]);
-                to
+                to.0
             },
         }
     }
@@ -216,8 +228,8 @@ fn share(lines: [Option<Ahead<1>>; 2], len: usize, pass: usize, passes: usize) -
 
 /// What a vector of window sums takes.
 pub(super) fn nanoseconds(taps: usize, subtracts: bool) -> f64 {
-    if subtracts && taps >= PREFIX_TAPS {
-        return 2.5;
+    if subtracts && taps > SHORT {
+        return 1.8;
     }
     tree(taps).iter().map(|growth| 0.3 * (growth.copies + growth.singles) as f64).sum()
 }

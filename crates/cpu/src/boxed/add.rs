@@ -8,7 +8,12 @@ use fearless_simd::prelude::*;
 use crate::SimdLevel;
 use crate::level::vectorized;
 use crate::sweep::one_nan;
-use crate::vector::{Ahead, LOAD_ORDER, VECTORS, load, mul_high, overlapping, pin, store};
+use crate::vector::{
+    Ahead, LOAD_ORDER, VECTORS, load, mul_high, overlapping, pin, round_for_bytes, store, to_bytes,
+};
+
+/// Where results go, and whether as means in bytes.
+pub(super) type Destination<'a> = (*mut u8, Option<&'a Mean>);
 
 /// Sums of lines of `u16`, `i32`, `f32` or `f64`. They take at least a [block](Self::block).
 #[derive(Debug, Clone, Copy)]
@@ -17,27 +22,27 @@ pub(super) struct Adder {
     pub dtype: DType,
 }
 
-/// Divides `u16` sums of an odd count of bytes by that count, as `(sum + half) * factor >> (16 + shift)`. The
-/// factor is rounded up by less than 2^-15 of itself, which moves a mean by less than 0.008.
+/// Turns sums into bytes within the pass that makes them, with the results that the writer would give.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Mean {
-    half: u16,
-    factor: u16,
-    shift: u32,
+pub(super) enum Mean {
+    /// For `u16`: `(sum + half) * factor >> (16 + shift)`.
+    Fixed { half: u16, factor: u16, shift: u32 },
+    /// For `i32`: a scale.
+    Float(f32),
 }
 
 impl Mean {
-    /// `None` unless `scale` makes the mean of `count` bytes, and that has no ties.
-    pub fn new(count: usize, scale: f64) -> Option<Self> {
-        let serves = (3..256).contains(&count) && count % 2 == 1 && scale == 1.0 / count as f64;
-        serves.then(|| {
-            let shift = count.ilog2();
-            Self {
-                half: count as u16 / 2,
-                factor: (1_usize << (16 + shift)).div_ceil(count) as u16,
-                shift,
-            }
-        })
+    /// For `u16` sums of `count` bytes. `None` unless `scale` makes their mean, that has no ties, and 16 bits
+    /// divide exactly.
+    pub fn fixed(count: usize, scale: f64) -> Option<Self> {
+        if !(3..256).contains(&count) || count.is_multiple_of(2) || scale != 1.0 / count as f64 {
+            return None;
+        }
+        let (half, shift) = (count / 2, count.ilog2());
+        let one = 1_usize << (16 + shift);
+        let factor = one.div_ceil(count);
+        let is_exact = (factor * count - one) * (255 * count + half) < one;
+        is_exact.then_some(Self::Fixed { half: half as u16, factor: factor as u16, shift })
     }
 }
 
@@ -45,16 +50,17 @@ impl Mean {
 struct Lines<'a> {
     terms: &'a [*const u8],
     to: *mut u8,
+    /// How a sum or a difference becomes bytes, if it does.
+    mean: Option<&'a Mean>,
     len: usize,
     /// What it prefetches meanwhile.
     ahead: Ahead<1>,
 }
 
 #[derive(Clone, Copy)]
-enum Operation<'a> {
+enum Operation {
     Sum,
     Difference,
-    Mean(&'a Mean),
     Accumulate { period: usize },
 }
 
@@ -68,25 +74,15 @@ impl Adder {
     ///
     /// # Safety
     /// There is a term, all lines hold `len` elements and at least a block, and `to` lies apart from the terms.
-    pub unsafe fn sum(self, terms: &[*const u8], to: *mut u8, len: usize, ahead: Option<Ahead<1>>) {
-        // SAFETY: the caller's promise.
-        unsafe { self.run(Operation::Sum, terms, to, len, ahead) };
-    }
-
-    /// The sum of `u16` terms, as a mean in bytes.
-    ///
-    /// # Safety
-    /// As for [`sum`](Self::sum).
-    pub unsafe fn mean(
+    pub unsafe fn sum(
         self,
-        mean: &Mean,
         terms: &[*const u8],
-        to: *mut u8,
+        to: Destination,
         len: usize,
         ahead: Option<Ahead<1>>,
     ) {
         // SAFETY: the caller's promise.
-        unsafe { self.run(Operation::Mean(mean), terms, to, len, ahead) };
+        unsafe { self.run(Operation::Sum, terms, to, len, ahead) };
     }
 
     /// `to = terms[0] - terms[1]`
@@ -96,7 +92,7 @@ impl Adder {
     pub unsafe fn difference(
         self,
         terms: &[*const u8; 2],
-        to: *mut u8,
+        to: Destination,
         len: usize,
         ahead: Option<Ahead<1>>,
     ) {
@@ -110,7 +106,7 @@ impl Adder {
     /// As for [`sum`](Self::sum); the lines end with a whole vector, and the period is a whole number of them.
     pub unsafe fn accumulate(self, terms: &[*const u8; 4], to: *mut u8, len: usize, period: usize) {
         // SAFETY: the caller's promise.
-        unsafe { self.run(Operation::Accumulate { period }, terms, to, len, None) };
+        unsafe { self.run(Operation::Accumulate { period }, terms, (to, None), len, None) };
     }
 
     #[inline]
@@ -118,7 +114,7 @@ impl Adder {
         self,
         operation: Operation,
         terms: &[*const u8],
-        to: *mut u8,
+        (to, mean): Destination,
         len: usize,
         ahead: Option<Ahead<1>>,
     ) {
@@ -126,8 +122,11 @@ impl Adder {
         unsafe fn at_level<S: Simd>(simd: S, dtype: DType, operation: Operation, lines: &Lines) {
             // SAFETY: the promise of the operation.
             unsafe {
-                match (dtype, operation) {
-                    (_, Operation::Mean(mean)) => lines.mean(simd, *mean),
+                match (dtype, lines.mean) {
+                    (_, Some(&Mean::Fixed { half, factor, shift })) => {
+                        lines.fixed_mean(simd, half, factor, shift)
+                    }
+                    (_, Some(&Mean::Float(scale))) => lines.float_mean(simd, operation, scale),
                     (DType::U16, _) => lines.run::<S, S::u16s>(simd, operation, identity),
                     (DType::I32, _) => lines.run::<S, S::i32s>(simd, operation, identity),
                     (DType::F32, _) => lines.run::<S, S::f32s>(
@@ -145,7 +144,7 @@ impl Adder {
                 }
             }
         }
-        let lines = &Lines { terms, to, len, ahead: ahead.unwrap_or(Ahead::none(to)) };
+        let lines = &Lines { terms, to, mean, len, ahead: ahead.unwrap_or(Ahead::none(to)) };
         let (operation, dtype) = (&operation, self.dtype);
         // SAFETY: the promise of the operation.
         vectorized!(self.level, simd => unsafe { at_level(simd, dtype, *operation, lines) });
@@ -189,9 +188,9 @@ impl Lines<'_> {
     }
 
     #[inline(always)]
-    unsafe fn mean<S: Simd>(&self, simd: S, Mean { half, factor, shift }: Mean) {
+    unsafe fn fixed_mean<S: Simd>(&self, simd: S, half: u16, factor: u16, shift: u32) {
         let (to, factor) = (self.to, S::u16s::splat(simd, factor));
-        // SAFETY: the promise of `Adder::mean`.
+        // SAFETY: the promise of `Adder::sum`.
         unsafe {
             self.sum::<S, S::u16s>(
                 simd,
@@ -204,6 +203,34 @@ impl Lines<'_> {
                     }
                 },
             );
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn float_mean<S: Simd>(&self, simd: S, operation: Operation, scale: f32) {
+        let to = self.to;
+        // SAFETY: the promise of the operation.
+        unsafe {
+            macro_rules! keep {
+                () => {
+                    #[inline(always)]
+                    |x, mut sums: [S::i32s; VECTORS]| {
+                        for sum in &mut sums {
+                            *sum = round_for_bytes::<S>(sum.to_float::<S::f32s>() * scale);
+                        }
+                        store(to_bytes::<S>(sums), to.add(x));
+                    }
+                };
+            }
+            match (operation, self.terms) {
+                (Operation::Difference, &[a, b]) => {
+                    self.combine::<S, _, true>(simd, a, &[b], keep!())
+                }
+                (_, [first, others @ ..]) => {
+                    self.combine::<S, _, false>(simd, *first, others, keep!())
+                }
+                (_, []) => {}
+            }
         }
     }
 

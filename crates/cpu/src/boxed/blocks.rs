@@ -121,7 +121,7 @@ impl Down for Blocks {
                         .iter_mut()
                         .zip(group..)
                         .for_each(|(term, block)| *term = total(block).cast_const());
-                    self.adder.sum(terms, suffix(loose), len, None);
+                    self.adder.sum(terms, (suffix(loose), None), len, None);
                 }
                 for row in (top - start..loose).rev() {
                     let (before, after) = (suffix(row + 1), suffix(row));

@@ -4,6 +4,7 @@ mod across;
 mod add;
 mod blocks;
 mod running;
+mod scan;
 
 use std::ops::Range;
 use std::slice;
@@ -14,7 +15,7 @@ use self::across::Across;
 use self::add::Mean;
 use self::blocks::Blocks;
 use self::running::Running;
-use crate::convert::{Conversion, fill};
+use crate::convert::{Conversion, fill, gather_pixels};
 use crate::cost::{self, Pace};
 use crate::grid::{Arrays, Grid, Strip, Tile};
 use crate::plan::{Built, Setup, Worker};
@@ -80,10 +81,9 @@ struct BoxSum<D> {
     widened: Option<(Buffer, Conversion)>,
     across: Across,
     reach: Buffer,
-    /// For each element of the border, where its sum is; then, under a stride, the elements that are kept.
+    /// For each pixel of the border, where its sums are; then, under a stride, the pixels that are kept.
     offsets: [Buffer; 2],
     kept: Buffer,
-    copy: Conversion,
     writer: Writer,
     /// Does what the writer would, within the last pass across.
     mean: Option<Mean>,
@@ -106,8 +106,12 @@ fn sum_types(grid: &Grid, problem: &Problem, recipe: &Recipe) -> (DType, DType) 
 
 /// How the last pass across makes bytes of `sums` with this `scale`, if it can.
 fn mean(grid: &Grid, sums: DType, scale: f64) -> Option<Mean> {
-    let to_bytes = sums == DType::U16 && grid.output.dtype == DType::U8 && grid.cval <= 255.0;
-    Mean::new(grid.y.taps * grid.x.taps, scale).filter(|_| to_bytes && grid.x.stride == 1)
+    match sums {
+        _ if grid.output.dtype != DType::U8 || grid.x.stride > 1 => None,
+        DType::U16 if grid.cval <= 255.0 => Mean::fixed(grid.y.taps * grid.x.taps, scale),
+        DType::I32 => Some(Mean::Float(scale as f32)),
+        _ => None,
+    }
 }
 
 pub(crate) fn pace(grid: &Grid, problem: &Problem, recipe: &Recipe) -> Pace {
@@ -187,9 +191,8 @@ impl<D: Down> BoxSum<D> {
             }),
             across: Across::new(setup, read, dtype, subtracts),
             reach: setup.space.table::<Reach>(1),
-            offsets: [read, kept].map(|len| setup.space.table::<isize>(len)),
+            offsets: [read, kept].map(|len| setup.space.table::<isize>(len / channels)),
             kept: setup.space.reserve(1, kept, dtype.size()),
-            copy: Conversion::new(setup.level, dtype, dtype, 1.0),
             writer,
             mean,
         }
@@ -202,13 +205,10 @@ impl<D: Down> Worker for BoxSum<D> {
         let Reach { read, summed } = reach.clone();
         let (channels, size) = (grid.channels, self.dtype.size());
         let [border, kept] = self.offsets.map(|table| scratch.table::<isize>(table));
-        // SAFETY: the tables have an entry for each element that a strip reads, and for each that it keeps.
+        // SAFETY: the tables have an entry for each pixel that a strip reads, and for each that it keeps.
         unsafe {
             let point = |table: *mut isize, pixel: usize, source: usize| {
-                for channel in 0..channels {
-                    let offset = (source * channels + channel) * size;
-                    *table.add(pixel * channels + channel) = offset as isize;
-                }
+                *table.add(pixel) = (source * channels * size) as isize;
             };
             for position in (read.start..summed.start).chain(summed.end..read.end) {
                 if let Some(source) = fold.source(position) {
@@ -239,6 +239,8 @@ impl<D: Down> Worker for BoxSum<D> {
         // SAFETY: `prepare` has written the reach and the tables, and every buffer was reserved for a strip.
         unsafe {
             let (summed, read) = (*scratch.table::<Reach>(self.reach)).elements(grid.channels);
+            let edges = [0..summed.start, summed.end..read]
+                .map(|edge| edge.start / grid.channels..edge.end / grid.channels);
             let line = self.across.line(scratch);
             let inside = line.add(summed.start * size);
             let columns = self.widened.map_or(inside, |(columns, _)| scratch.row(columns, 0));
@@ -246,18 +248,13 @@ impl<D: Down> Worker for BoxSum<D> {
                 if let Some((_, conversion)) = &self.widened {
                     conversion.run(columns, inside, summed.len());
                 }
-                for edge in
-                    [0..summed.start, summed.end..read].into_iter().filter(|edge| !edge.is_empty())
-                {
-                    let to = line.add(edge.start * size);
+                for pixels in edges.iter().filter(|edge| !edge.is_empty()) {
+                    let to = line.add(pixels.start * grid.channels * size);
                     if grid.x.border == Border::Constant {
-                        fill(self.dtype, to, edge.len(), self.constant_sum);
+                        fill(self.dtype, to, pixels.len() * grid.channels, self.constant_sum);
                     } else {
-                        self.copy.gather(
-                            line,
-                            slice::from_raw_parts(border.add(edge.start), edge.len()),
-                            to,
-                        );
+                        let offsets = slice::from_raw_parts(border.add(pixels.start), pixels.len());
+                        gather_pixels(line, offsets, to, grid.channels * size);
                     }
                 }
                 let row = grid.output_row(arrays, tile, row);
@@ -277,11 +274,8 @@ impl<D: Down> Worker for BoxSum<D> {
                     return;
                 }
                 if grid.x.stride > 1 {
-                    self.copy.gather(
-                        sums,
-                        slice::from_raw_parts(kept, len),
-                        scratch.row(self.kept, 0),
-                    );
+                    let offsets = slice::from_raw_parts(kept, tile.strip.columns.len());
+                    gather_pixels(sums, offsets, scratch.row(self.kept, 0), grid.channels * size);
                     sums = scratch.row(self.kept, 0);
                 }
                 self.writer.write(scratch, sums, row, len);

@@ -269,6 +269,21 @@ fn boxes_on_long_rows() {
     });
 }
 
+/// Prefix sums carry from one block of vectors to the next, at every step between taps.
+#[test]
+fn wide_boxes_of_integers() {
+    changed_cases(Family::Box, 80, Limits { image: (4, 200), kernel: (1, 1) }, |case, rng| {
+        (case.mode, case.anchor, case.cval) = (Mode::Same, None, 7.0);
+        case.weights = Weights::mean(rng.usize(1..4), rng.usize(9..60));
+        (case.input.0, case.dilation.1) =
+            ([DType::U16, DType::I16][rng.usize(..2)], rng.usize(1..5));
+        if rng.bool() {
+            case.weights = Weights::mean(rng.usize(10..40), rng.usize(7..40));
+            on_bytes(case, rng);
+        }
+    });
+}
+
 /// A Laplacian of Gaussian with a whole σ has zeros on its diagonals, where its terms only cancel.
 #[test]
 fn terms_take_no_nan_through_a_zero() {
