@@ -239,6 +239,23 @@ fn prefetch(address: *const u8) {
     let _ = address;
 }
 
+/// # Safety
+/// A vector is writable at `to` and aligned there, and [`finish_streams`] comes before anything else touches it.
+#[inline(always)]
+pub(crate) unsafe fn store_past_cache<S: Simd>(vector: S::u8s, to: *mut u8) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        match S::u8s::LEN {
+            64 => _mm512_stream_si512(to.cast(), std::mem::transmute_copy(&vector)),
+            32 => _mm256_stream_si256(to.cast(), std::mem::transmute_copy(&vector)),
+            _ => _mm_stream_si128(to.cast(), std::mem::transmute_copy(&vector)),
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        store(vector, to);
+    }
+}
+
 /// Copies `bytes` past the cache, which saves fetching the lines that are overwritten.
 ///
 /// # Safety
@@ -252,15 +269,7 @@ pub(crate) unsafe fn stream<S: Simd>(simd: S, from: *const u8, to: *mut u8, byte
         from.copy_to_nonoverlapping(to, head);
         let mut x = head;
         while x < tail {
-            let (vector, to) = (load::<S, S::u8s>(simd, from.add(x)), to.add(x));
-            #[cfg(target_arch = "x86_64")]
-            match S::u8s::LEN {
-                64 => _mm512_stream_si512(to.cast(), std::mem::transmute_copy(&vector)),
-                32 => _mm256_stream_si256(to.cast(), std::mem::transmute_copy(&vector)),
-                _ => _mm_stream_si128(to.cast(), std::mem::transmute_copy(&vector)),
-            }
-            #[cfg(not(target_arch = "x86_64"))]
-            store(vector, to);
+            store_past_cache::<S>(load(simd, from.add(x)), to.add(x));
             x += S::u8s::LEN;
         }
         from.add(tail).copy_to_nonoverlapping(to.add(tail), bytes - tail);

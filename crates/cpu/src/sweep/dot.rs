@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
+use super::drain::Drain;
 use crate::SimdLevel;
 use crate::level::vectorized;
 use crate::vector::{Ahead, LOAD_ORDER, VECTORS, load, overlapping, pin};
@@ -76,7 +77,7 @@ pub(crate) struct Dot<'a, L: Lane> {
     /// What each sum starts from.
     pub initial: L::Weight,
     pub finish: L::Finish,
-    pub target: &'a Target,
+    pub target: &'a Target<'a>,
     /// The elements to compute: at least a block. A last block that is not whole overlaps the one before it.
     pub part: Range<usize>,
     pub ahead: &'a Ahead<MAX_ROWS>,
@@ -84,7 +85,9 @@ pub(crate) struct Dot<'a, L: Lane> {
 
 /// The rows that are being computed.
 #[derive(Clone, Copy)]
-pub(crate) struct Target {
+pub(crate) struct Target<'a> {
+    /// The previous block, which the passes write out as they go. This one then has all its rows.
+    pub drain: Option<&'a Drain>,
     pub rows: [*mut u8; TALLEST_BLOCK],
     /// Rows from here on are not needed, but can be written.
     pub height: usize,
@@ -118,7 +121,7 @@ impl<L: Lane> Dot<'_, L> {
     #[inline(always)]
     unsafe fn sweep<S: Simd, const ROWS: usize>(&self, simd: S) {
         let width = VECTORS * S::u8s::LEN / L::SIZE;
-        let (ahead, Target { rows, next, .. }) = (*self.ahead, *self.target);
+        let (ahead, Target { rows, next, drain, .. }) = (*self.ahead, *self.target);
         for x in overlapping(self.part.len(), width) {
             let x = self.part.start + x;
             ahead.fetch(ROWS, x, width, L::PIXEL_SIZE);
@@ -132,6 +135,9 @@ impl<L: Lane> Dot<'_, L> {
             };
             // SAFETY: the promise of `run`.
             unsafe {
+                if let Some(drain) = drain {
+                    drain.advance(simd, 0..ROWS, x * L::PIXEL_SIZE..(x + width) * L::PIXEL_SIZE);
+                }
                 for column in self.shared {
                     block.add_column(
                         self.window.as_ptr().add(column.line),

@@ -337,7 +337,7 @@ impl<F: Fold> Mirror<F> {
             (target.len * F::PIXEL_SIZE, 2 * S::u8s::LEN / F::SIZE * F::PIXEL_SIZE);
         let (shuffle, rounding) = (self.shuffle, self.down.rounding);
         let (whole, elements) = (bytes / width, width / F::PIXEL_SIZE);
-        let mut start = 0;
+        let (mut start, drain) = (0, target.drain);
         while start < bytes.div_ceil(width) {
             // The ring has room for the rest of a block. A row has not, so that goes through the tail.
             let is_tail = start == whole;
@@ -369,7 +369,14 @@ impl<F: Fold> Mirror<F> {
                         },
                         #[inline(always)]
                         |block, sums| {
-                            next.fetch(2, block * elements, elements, F::PIXEL_SIZE);
+                            match drain {
+                                Some(drain) => drain.advance(
+                                    simd,
+                                    top..top + 2,
+                                    block * width..(block + 1) * width,
+                                ),
+                                None => next.fetch(2, block * elements, elements, F::PIXEL_SIZE),
+                            }
                             for (to, planes) in to.into_iter().zip(sums) {
                                 let to = to.wrapping_add(block * width);
                                 F::merge(simd, &shuffle, rounding, planes, to);

@@ -3,6 +3,7 @@
 
 mod bytes;
 mod dot;
+mod drain;
 mod fixed;
 mod float;
 mod fold;
@@ -15,6 +16,7 @@ use std::{array, slice};
 use faltung_core::{Arithmetic, DType, Recipe};
 
 use self::dot::{TALLEST_BLOCK, Target};
+use self::drain::Drain;
 pub(crate) use self::float::{Float, one_nan};
 use crate::cost::{self, Pace};
 use crate::grid::{Arrays, Grid, Strip, Tile};
@@ -39,6 +41,8 @@ const RING_BYTES: usize = 256 << 10;
 const MAX_LINE_BYTES: usize = 32 << 10;
 /// A ring that slides has room for two windows and this many lines, so that it seldom has to.
 const SPARE_LINES: usize = 32;
+/// A row of fewer bytes is mostly ragged ends.
+const MIN_DRAINED: usize = 1024;
 /// Shorter rows are left to the hardware's prefetcher.
 const MIN_PREFETCHED: usize = 256;
 /// So are the bytes of a halo beyond these.
@@ -184,6 +188,8 @@ struct Sweep<P> {
     /// Whether to prefetch rows that are computed in place. The hardware does that better if they are in a
     /// cache, unless they are written in pieces, as by passes that slide.
     fetches_in_place: bool,
+    /// Whether blocks leave through a [`Drain`]. Then there are sums for two.
+    drains: bool,
     writer: Writer,
 }
 
@@ -199,7 +205,18 @@ impl<P: Passes> Sweep<P> {
         let spare = if rhythm.slides { rhythm.window + SPARE_LINES } else { 0 };
         let lines = rhythm.window.next_multiple_of(rhythm.lines_in) + spare;
         let len = tiling.strip * setup.grid.channels;
+        let Grid { output, parts, .. } = setup.grid;
+        let is_large = cost::exceeds_cache(setup.grid.outputs(), output.dtype);
+        let is_final =
+            dtype == output.dtype && scale == 1.0 && parts == 1 && passes.finishes_at_once();
+        let drains = is_large
+            && is_final
+            && !dtype.is_integer()
+            && output.packed
+            && cfg!(target_arch = "x86_64");
+        setup.streams |= drains;
         let sweep = Self {
+            drains,
             passes,
             reader,
             rhythm,
@@ -209,9 +226,8 @@ impl<P: Passes> Sweep<P> {
                 setup.space.reserve(lines, line_bytes, 1)
             },
             lines: setup.space.table::<*mut u8>(2 * lines),
-            sums: setup.space.reserve(rhythm.rows_out, len, dtype.size()),
-            fetches_in_place: rhythm.slides
-                || cost::exceeds_cache(setup.grid.outputs(), setup.grid.output.dtype),
+            sums: setup.space.reserve(rhythm.rows_out << u8::from(drains), len, dtype.size()),
+            fetches_in_place: rhythm.slides || is_large,
             writer: Writer::new(setup, tiling.strip, dtype, scale),
         };
         (tiling, Box::new(sweep))
@@ -252,8 +268,11 @@ impl<P: Passes> Worker for Sweep<P> {
         let loan = loan.unwrap_or_default();
         let mut source = Source { grid, scratch, arrays, tile, reader, loan, number, len };
         let wrap = |line: usize| if line >= self.ring.rows { line - self.ring.rows } else { line };
-        let sums: [_; TALLEST_BLOCK] =
-            array::from_fn(|row| scratch.row(self.sums, row.min(rows_out - 1)));
+        let block = |first: usize| -> [_; TALLEST_BLOCK] {
+            array::from_fn(|row| scratch.row(self.sums, first + row.min(rows_out - 1)))
+        };
+        let (mut sums, mut drain) = (block(0), None);
+        let bytes = len * grid.output.dtype.size();
         let (mut oldest, mut filled) = (0, 0);
         // SAFETY: `prepare` has written the table, and every buffer was reserved for a strip.
         unsafe {
@@ -273,6 +292,7 @@ impl<P: Passes> Worker for Sweep<P> {
                 let first = grid.output_row(arrays, tile, top);
                 let output = |row: usize| first.wrapping_offset(pitch.wrapping_mul(row as isize));
                 let mut target = Target {
+                    drain: drain.as_ref(),
                     rows: sums,
                     height,
                     next: Ahead::none(scratch.start()),
@@ -290,8 +310,13 @@ impl<P: Passes> Worker for Sweep<P> {
                     target.next = Ahead { rows, size };
                 }
                 passes.combine(&source, &lines[oldest..][..window], &target);
-                for (row, &sums) in sums[..height].iter().enumerate().filter(|_| !in_place) {
-                    writer.write(scratch, sums, output(row), len);
+                let finished = (0..height).map(|row| (sums[row].cast_const(), output(row)));
+                drain = None;
+                if self.drains && bytes >= MIN_DRAINED && top + 2 * rows_out <= tile.rows.end {
+                    drain = Some(Drain::new(finished, bytes));
+                    sums = block(if sums[0] == scratch.row(self.sums, 0) { rows_out } else { 0 });
+                } else if !in_place {
+                    finished.for_each(|(sums, row)| writer.write(scratch, sums, row, len));
                 }
                 (oldest, filled) = (wrap(oldest + lines_out), filled - lines_out);
             }

@@ -192,6 +192,7 @@ impl<F: Float> Passes for Floats<F> {
                 }),
                 len,
                 height: rows,
+                drain: None,
                 next: Ahead::none(own[0]),
             };
             for (part, is_lent) in source.loan.parts(len) {

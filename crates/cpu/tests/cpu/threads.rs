@@ -67,6 +67,37 @@ fn bits_do_not_depend_on_the_thread_count() {
     }
 }
 
+/// Large outputs of floats leave while the next rows are computed, at whatever alignment each row has. Those
+/// whose elements are not consecutive do not.
+#[test]
+fn drained_outputs_are_the_same() {
+    let bell = vec![0.05, 0.1, 0.2, 0.3, 0.2, 0.1, 0.05];
+    let dense = Weights::random(&mut Rng::with_seed(3), Family::Dense, (3, 3));
+    let separable = Weights::Separable { column: bell.clone(), row: bell };
+    let case = Case::new(DType::F64, Shape::new(1025, 3071), dense.clone());
+    let input = case.input();
+    for (weights, method) in [(dense, Method::Direct), (separable, Method::Separable)] {
+        for level in SimdLevel::available() {
+            let [drained, scattered] =
+                [Arrangement::Interleaved, Arrangement::Scattered].map(|arrangement| {
+                    let case = Case {
+                        weights: weights.clone(),
+                        method,
+                        output: (DType::F64, arrangement),
+                        ..case.clone()
+                    };
+                    run(&Cpu::new().with_level(level), &case, &input)
+                });
+            let (drained, scattered) = (drained.view(), scattered.view());
+            let mut indices = (0..1025).flat_map(|y| (0..3071).map(move |x| [0, y, x, 0]));
+            assert!(
+                indices.all(|index| drained.get(index) == scattered.get(index)),
+                "{method} at {level}"
+            );
+        }
+    }
+}
+
 /// Outputs this large are written past the cache.
 #[test]
 fn streamed_outputs_are_the_same() {
