@@ -1,3 +1,4 @@
+use crate::layer::Packing;
 use crate::spectra::Spectra;
 
 /// What a kernel reads from device memory that is made once, with its plan.
@@ -5,12 +6,14 @@ use crate::spectra::Spectra;
 pub(crate) enum Contents {
     Spectra(Spectra),
     Bytes(Vec<u8>),
+    Layer(Packing),
 }
 
 impl Contents {
     pub(crate) fn bytes(&self) -> Vec<u8> {
         match self {
             Self::Spectra(spectra) => spectra.bytes(),
+            Self::Layer(packing) => packing.bytes(),
             Self::Bytes(bytes) => bytes.clone(),
         }
     }

@@ -7,6 +7,7 @@ mod constants;
 mod driver;
 mod gpu;
 mod kernels;
+mod layer;
 mod memory;
 mod plan;
 mod schedule;
@@ -16,6 +17,7 @@ mod target;
 
 pub use faltung_ptx::Arch;
 pub use gpu::Gpu;
+pub use layer::LayerPlan;
 pub use memory::{DeviceImage, DeviceView, DeviceViewMut};
 pub use plan::Plan;
 pub use target::Target;

@@ -182,7 +182,7 @@ impl Builder {
 
 /// An assignable register.
 #[derive(Debug, Clone, Copy)]
-pub struct Var<'k, T>(Val<'k, T>);
+pub struct Var<'k, T>(pub(crate) Val<'k, T>);
 
 impl<'k, T: Scalar> Var<'k, T> {
     /// The value at this point; later assignments do not change it.

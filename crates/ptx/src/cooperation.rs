@@ -28,6 +28,20 @@ impl Builder {
             self.emit(&["cp", "async", "wait_all"], &[], Vec::new());
         }
     }
+
+    /// From `sm_80` on: ends a batch of this thread's copies.
+    pub fn end_batch(&self) {
+        self.emit(&["cp", "async", "commit_group"], &[], Vec::new());
+    }
+
+    /// Waits until only the latest `pending` batches can be unfinished.
+    pub fn wait_for_batches(&self, pending: usize) {
+        self.emit(
+            &["cp", "async", "wait_group"],
+            &[],
+            vec![self.constant(pending as u32).atom.into()],
+        );
+    }
 }
 
 impl Val<'_, u32> {

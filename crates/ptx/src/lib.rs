@@ -18,11 +18,13 @@ mod cooperation;
 mod instruction;
 mod matrix;
 mod memory;
+mod narrow;
 mod printer;
 mod types;
 mod value;
 
 pub use builder::{Builder, Parameter, Var};
+pub use matrix::Factor;
 pub use memory::{Global, Param, Ptr, Shared, Space};
 pub use types::{Arch, Float, Integer, Number, Scalar, Type};
 pub use value::{IntoVal, Val};

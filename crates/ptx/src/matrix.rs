@@ -1,7 +1,7 @@
 //! Tensor cores, from `sm_80` on. A warp holds each matrix as fragments, a few words in each thread.
 
 use crate::instruction::Operand;
-use crate::{Builder, Ptr, Scalar, Shared, Type, Val};
+use crate::{Builder, Ptr, Scalar, Shared, Type, Val, Var};
 
 fn fragment<T: Scalar>(words: &[Val<'_, T>]) -> Operand {
     Operand::Vector(words.iter().map(|word| word.in_register().atom).collect())
@@ -39,5 +39,97 @@ impl<'k> Ptr<'k, Shared> {
         let opcode = ["ldmatrix", "sync", "aligned", "m8n8", "x4", "shared", "b16"];
         self.builder.emit(&opcode, &[], vec![fragment(&words), self.operand()]);
         words
+    }
+}
+
+/// The floating-point types that tensor cores multiply. A product is 32 bytes deep, and sums in `f32`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub enum Factor {
+    F16,
+    Bf16,
+    Tf32,
+}
+
+impl Factor {
+    const fn types(self) -> [Type; 3] {
+        let own = match self {
+            Self::F16 => Type::F16,
+            Self::Bf16 => Type::Bf16,
+            Self::Tf32 => Type::Tf32,
+        };
+        [Type::F32, own, own]
+    }
+}
+
+fn sums_fragment(sums: &[Var<'_, f32>]) -> Operand {
+    Operand::Vector(sums.iter().map(|sum| sum.0.atom).collect())
+}
+
+impl Builder {
+    /// Adds the product of 16 rows and 8 columns to four sums, all laid out as for
+    /// [`multiply_bytes`](Self::multiply_bytes).
+    pub fn multiply<'k>(
+        &'k self,
+        factor: Factor,
+        a: &[Val<'k, u32>],
+        b: &[Val<'k, u32>],
+        sums: &[Var<'k, f32>],
+    ) {
+        let shape = if factor == Factor::Tf32 { "m16n8k8" } else { "m16n8k16" };
+        let operands = vec![sums_fragment(sums), fragment(a), fragment(b), sums_fragment(sums)];
+        let types = [&factor.types()[..], &[Type::F32]].concat();
+        self.emit(&["mma", "sync", "aligned", shape, "row", "col"], &types, operands);
+    }
+
+    /// On `sm_90a`, starts [`multiply`](Self::multiply) for four warps and 8, 16, 32, 64 or 128 columns at once. In
+    /// `b`, the columns' first 16 bytes lie side by side, and then their second. Unless `add` holds, the product
+    /// replaces the sums.
+    pub fn start_product<'k>(
+        &'k self,
+        factor: Factor,
+        a: &[Val<'k, u32>],
+        b: Ptr<'k, Shared>,
+        sums: &[Var<'k, f32>],
+        add: Val<'k, bool>,
+    ) {
+        const SHAPES: [[&str; 5]; 2] = [
+            ["m64n8k16", "m64n16k16", "m64n32k16", "m64n64k16", "m64n128k16"],
+            ["m64n8k8", "m64n16k8", "m64n32k8", "m64n64k8", "m64n128k8"],
+        ];
+        let (narrow, columns) = (factor != Factor::Tf32, 2 * sums.len() as u32);
+        let shape = SHAPES[usize::from(!narrow)][columns.ilog2() as usize - 3];
+        // In units of 16 bytes: the start, the step along the depth, and the step to the next 8 columns.
+        let descriptor =
+            Val::<u64>::from_words(&[b.in_chunks() + (columns << 16), self.constant(8)]);
+        let mut operands =
+            vec![sums_fragment(sums), fragment(a), descriptor.atom.into(), add.atom.into()];
+        // Neither factor is negated, and `b` is not transposed.
+        operands.extend(
+            [1, 1, 0][..2 + usize::from(narrow)]
+                .iter()
+                .map(|&flag| Operand::from(self.constant(flag).atom)),
+        );
+        self.emit(&["wgmma", "mma_async", "sync", "aligned", shape], &factor.types(), operands);
+    }
+
+    /// Orders earlier uses of registers before the products that are started next.
+    pub fn product_fence(&self) {
+        self.emit(&["wgmma", "fence", "sync", "aligned"], &[], Vec::new());
+    }
+
+    /// Ends a batch of started products, and waits until at most `pending` batches are unfinished.
+    pub fn finish_products(&self, pending: u32) {
+        self.emit(&["wgmma", "commit_group", "sync", "aligned"], &[], Vec::new());
+        self.emit(
+            &["wgmma", "wait_group", "sync", "aligned"],
+            &[],
+            vec![self.constant(pending).atom.into()],
+        );
+    }
+
+    /// Lets products that start after the next barrier see what this thread has put in shared memory.
+    pub fn publish_to_products(&self) {
+        self.emit(&["fence", "proxy", "async", "shared::cta"], &[], Vec::new());
     }
 }

@@ -118,10 +118,32 @@ impl<'k> Ptr<'k, Shared> {
         if k.arch() < Arch::Sm80 {
             return self.store_vector(&source.load_vector::<u32>(bytes / 4));
         }
+        self.start_copy(source, bytes, None);
+    }
+
+    /// From `sm_80` on: like [`copy_from`](Self::copy_from) where `present` holds, and elsewhere writes zeros.
+    pub fn copy_or_clear(self, source: Ptr<'k, Global>, bytes: usize, present: Val<'k, bool>) {
+        self.start_copy(source, bytes, Some(present.select(bytes as u32, 0)));
+    }
+
+    fn start_copy(self, source: Ptr<'k, Global>, bytes: usize, read: Option<Val<'k, u32>>) {
         // Only whole 16-byte copies may bypass the L1 cache.
         let words = ["cp", "async", if bytes == 16 { "cg" } else { "ca" }, "shared", "global"];
-        let size = k.constant(bytes as u32).atom.into();
-        k.emit(&words, &[], vec![self.operand(), source.operand(), size]);
+        let sizes = [self.builder.constant(bytes as u32)]
+            .into_iter()
+            .chain(read)
+            .map(|size| size.atom.into());
+        self.builder.emit(
+            &words,
+            &[],
+            [self.operand(), source.operand()].into_iter().chain(sizes).collect(),
+        );
+    }
+
+    /// The address in units of 16 bytes, as a matrix descriptor has it.
+    pub(crate) fn in_chunks(self) -> Val<'k, u32> {
+        ((Val::<u32>::new(self.builder, self.base) & 0x3FFFF) >> 4)
+            + self.offset.cast_unsigned() / 16
     }
 }
 

@@ -32,6 +32,11 @@ pub enum Type {
     S8,
     U16,
     S16,
+    F16,
+    Bf16,
+    F16x2,
+    Bf16x2,
+    Tf32,
     B32,
     U32,
     S32,
@@ -47,7 +52,8 @@ impl Type {
     pub const fn size(self) -> usize {
         match self {
             Self::Pred | Self::U8 | Self::S8 => 1,
-            Self::U16 | Self::S16 => 2,
+            Self::U16 | Self::S16 | Self::F16 | Self::Bf16 => 2,
+            Self::F16x2 | Self::Bf16x2 | Self::Tf32 => 4,
             Self::B32 | Self::U32 | Self::S32 | Self::F32 => 4,
             Self::B64 | Self::U64 | Self::S64 | Self::F64 => 8,
         }

@@ -7,6 +7,7 @@ mod direct;
 mod element;
 mod fft;
 mod gather;
+pub(crate) mod layer;
 mod line;
 mod missing;
 mod separable;
@@ -35,7 +36,7 @@ pub(crate) use tile::{CHUNK, Halo, Tile};
 
 pub(crate) const WARP: usize = 32;
 
-/// One kernel. Its first parameter is [`Args`]; some take their taps as a second.
+/// One kernel. A filter's first parameter is [`Args`]; some take their taps as a second.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Spec {
     Direct(Direct),
@@ -49,6 +50,7 @@ pub(crate) enum Spec {
     Missing(Missing),
     /// Copies its second parameter into the table.
     FillTable,
+    Layer(layer::LayerKernel),
 }
 
 /// Calls a generator with the Rust type of the sums.
@@ -85,6 +87,7 @@ impl Spec {
             Self::Missing(Missing { after: false, .. }) => "find_missing",
             Self::Missing(Missing { after: true, .. }) => "renormalize",
             Self::FillTable => "fill_table",
+            Self::Layer(kernel) => kernel.name(),
         }
     }
 
@@ -99,6 +102,7 @@ impl Spec {
             Self::Fft(fft) => fft.network.threads(),
             Self::Missing(_) => Missing::THREADS,
             Self::FillTable => TABLE_CHUNK / CHUNK,
+            Self::Layer(kernel) => kernel.threads(),
         }
     }
 
@@ -124,6 +128,7 @@ impl Spec {
             Self::Fft(spec) => generate!(float spec.generate(&k)),
             Self::Missing(spec) => generate!(float spec.generate(&k)),
             Self::FillTable => table::generate(&k),
+            Self::Layer(kernel) => kernel.generate(&k),
         }
         k.finish()
     }

@@ -2,6 +2,7 @@
 
 mod assembly;
 mod contract;
+mod layers;
 mod spectral;
 mod tensor;
 mod transfers;

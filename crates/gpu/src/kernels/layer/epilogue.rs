@@ -1,0 +1,97 @@
+//! From sums to results: the bias and the activation.
+
+use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
+
+use faltung_core::{Activation, Real};
+use faltung_ptx::Val;
+
+use super::Layer;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Epilogue {
+    pub bias: bool,
+    /// Not a softmax, which is a kernel of its own.
+    pub activation: Activation,
+    pub output: Real,
+}
+
+/// `erfc(z) = t · exp(P(t) - z²)` with `t = 1 / (1 + z / 2)`, to a relative 1.2e-7; lowest power first.
+const ERFC: [f32; 10] = [
+    -1.265_512_2,
+    1.000_023_7,
+    0.374_091_96,
+    0.096_784_18,
+    -0.186_288_06,
+    0.278_868_07,
+    -1.135_204,
+    1.488_515_9,
+    -0.822_152_23,
+    0.170_872_77,
+];
+
+pub(super) fn exp(x: Val<'_, f32>) -> Val<'_, f32> {
+    (x * LOG2_E).exp2()
+}
+
+fn sigmoid(x: Val<'_, f32>) -> Val<'_, f32> {
+    (exp(-x) + 1.0).reciprocal()
+}
+
+fn normal_distribution(x: Val<'_, f32>) -> Val<'_, f32> {
+    let (k, z) = (x.builder(), x.abs() * FRAC_1_SQRT_2);
+    let t = z.mul_add(0.5, 1.0).reciprocal();
+    let exponent = ERFC.iter().rev().fold(k.constant(0.0), |sum, &term| sum.mul_add(t, term));
+    let tail = exp(z.mul_add(-z, exponent)) * t * 0.5;
+    x.lt(0.0).select(tail, -tail + 1.0)
+}
+
+impl Epilogue {
+    /// For partial sums, which another kernel finishes.
+    pub(crate) const PARTIAL: Self =
+        Self { bias: false, activation: Activation::None, output: Real::F32 };
+
+    /// The bias of `count` consecutive filters. The first is a multiple of `count`.
+    pub(super) fn biases<'k>(
+        self,
+        layer: Layer<'k>,
+        filter: Val<'k, i32>,
+        count: usize,
+    ) -> Vec<Option<Val<'k, f32>>> {
+        if !self.bias {
+            return vec![None; count];
+        }
+        let first = layer.args.get(|a| &a.bias).pointer() + filter.widening_mul(4);
+        (0..count)
+            .step_by(4)
+            .flat_map(|i| first.offset(4 * i).load_vector(count.min(4)))
+            .map(Some)
+            .collect()
+    }
+
+    /// Stores the results of consecutive filters at a pixel.
+    pub(super) fn store<'k>(
+        self,
+        layer: Layer<'k>,
+        element: Val<'k, i32>,
+        sums: &[Val<'k, f32>],
+        biases: &[Option<Val<'k, f32>>],
+    ) {
+        let result = |(&sum, bias): (&Val<'k, f32>, &Option<_>)| {
+            self.activate(bias.map_or(sum, |bias: Val<f32>| sum + bias))
+        };
+        layer
+            .output(self.output)
+            .store(element, &sums.iter().zip(biases).map(result).collect::<Vec<_>>());
+    }
+
+    fn activate(self, x: Val<'_, f32>) -> Val<'_, f32> {
+        match self.activation {
+            Activation::Relu => x.lt(0.0).select(0.0, x),
+            Activation::LeakyRelu => x.max(x * Activation::LEAK),
+            Activation::Sigmoid => sigmoid(x),
+            Activation::Silu => x * sigmoid(x),
+            Activation::Gelu => x * normal_distribution(x),
+            Activation::None | Activation::Softmax | Activation::SoftmaxChannels => x,
+        }
+    }
+}

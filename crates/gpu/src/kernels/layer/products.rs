@@ -1,0 +1,390 @@
+//! A layer as a product of matrices on tensor cores: outputs by depth, times depth by filters.
+//!
+//! A block keeps its filters and takes one tile of outputs after another. The depth is cut into *stages*, each a patch
+//! of the input with the weights for it, which load ahead through a ring. A *step* multiplies two of a stage's units.
+//! Blocks along y take other filters and groups, and those along z other stages.
+//!
+//! A full `f32` product is that of both factors rounded to TF32, plus one product in `bf16` that has each factor times
+//! what the rounding left of the other. Both types have the range of `f32`, so nothing needs scaling. Tensor cores
+//! truncate their sums, so those of each stage are added to the totals apart.
+
+use std::collections::HashMap;
+
+use faltung_core::Pair;
+use faltung_ptx::{Arch, Factor, Ptr, Shared, Val, Var};
+
+use super::patch::Origin;
+use super::{Epilogue, InputPatch, Layer, factor};
+use crate::kernels::{CHUNK, WARP};
+
+/// The depth of a step.
+pub(crate) const STEP_BYTES: usize = 2 * CHUNK;
+/// The outputs in one of a warp's products.
+const ROWS: usize = 16;
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Products {
+    pub patch: InputPatch,
+    /// Whether `f32` values are split for full precision.
+    pub split: bool,
+    /// A multiple of four.
+    pub warps: usize,
+    /// The products that a warp makes in each step.
+    pub slices: usize,
+    pub filters: usize,
+    /// The stages in the ring.
+    pub ring: usize,
+    /// The stages of a block's sums, if all their weights stay in shared memory.
+    pub resident: Option<usize>,
+    /// Whether a [`run`](Self::run) of filters can be stored at once.
+    pub vectors: bool,
+    pub epilogue: Epilogue,
+}
+
+/// A place in the block's sequence of stages.
+#[derive(Clone, Copy)]
+struct Cursor<'k> {
+    tile: Var<'k, i32>,
+    stage: Var<'k, i32>,
+    slot: Var<'k, i32>,
+}
+
+/// What a block works on.
+#[derive(Clone, Copy)]
+struct Share<'k> {
+    layer: Layer<'k>,
+    group: Val<'k, i32>,
+    first_stage: Val<'k, i32>,
+    stages: Val<'k, i32>,
+    tiles: Val<'k, i32>,
+    tiles_across: Val<'k, i32>,
+}
+
+fn div_ceil(value: Val<'_, i32>, divisor: usize) -> Val<'_, i32> {
+    (value + (divisor as i32 - 1)).div_rem(divisor as i32).0
+}
+
+impl Products {
+    pub(crate) const fn threads(&self) -> usize {
+        self.warps * WARP
+    }
+
+    pub(crate) const fn outputs(&self) -> usize {
+        self.warps * self.slices * ROWS
+    }
+
+    pub(crate) const fn parts(&self) -> usize {
+        1 + self.split as usize
+    }
+
+    pub(crate) const fn steps(&self) -> usize {
+        (self.patch.axes.y.taps * self.patch.axes.x.taps * self.patch.chunks).div_ceil(2)
+    }
+
+    /// A stage's weights: by step, part, unit and column, a chunk each.
+    pub(crate) const fn weight_bytes(&self) -> usize {
+        self.steps() * self.parts() * self.filters * STEP_BYTES
+    }
+
+    pub(crate) fn shared_bytes(&self) -> usize {
+        self.ring * self.patch.bytes() + self.resident.unwrap_or(self.ring) * self.weight_bytes()
+    }
+
+    /// The consecutive filters whose sums a thread holds.
+    pub(crate) fn run(&self) -> usize {
+        self.patch.per_chunk().min(self.filters / 4)
+    }
+
+    /// The filter in a column of the product. A thread gets two columns of every eight.
+    pub(crate) fn filter_in(&self, column: usize) -> usize {
+        let (eight, thread, run) = (column / 8, column % 8 / 2, self.run());
+        (eight / (run / 2) * 4 + thread) * run + eight % (run / 2) * 2 + column % 2
+    }
+
+    /// The steps whose products are started together, as far as registers allow.
+    fn batch(&self) -> usize {
+        (4 / (self.slices * self.parts())).clamp(1, 3)
+    }
+
+    /// The chunks of a patch that each thread loads.
+    pub(crate) const fn loads(&self) -> usize {
+        self.patch.loaded_chunks().div_ceil(self.threads())
+    }
+
+    /// The values on their way to a patch that a thread holds.
+    pub(crate) fn pending(&self) -> usize {
+        self.patch.gathered.filter(|_| self.patch.real.size() == 2).unwrap_or(0) * self.loads()
+    }
+
+    /// The registers that a thread needs, with some to spare.
+    pub(crate) fn registers(&self, arch: Arch) -> usize {
+        let sums = self.slices * self.filters / 2 * self.parts();
+        let right = if arch == Arch::Sm90a { 0 } else { (self.filters / 2).min(32) };
+        (sums
+            + 8 * self.batch() * self.slices * self.parts()
+            + right
+            + self.pending()
+            + 3 * self.loads()
+            + 40)
+            .next_multiple_of(8)
+    }
+
+    /// The blocks that a multiprocessor has registers for.
+    pub(crate) fn blocks_by_registers(&self, arch: Arch) -> usize {
+        (1 << 16) / (self.registers(arch) * self.threads())
+    }
+
+    fn first_output<'k>(&self, share: Share<'k>, tile: Val<'k, i32>) -> Pair<Val<'k, i32>> {
+        let ((down, across), Pair { y, x }) = (tile.div_rem(share.tiles_across), self.patch.axes);
+        Pair { y: down * y.outputs as i32, x: across * x.outputs as i32 }
+    }
+
+    /// Where a stage's patch and weights lie.
+    fn places<'k>(&self, slot: Val<'k, i32>, stage: Val<'k, i32>) -> [Ptr<'k, Shared>; 2] {
+        let shared = slot.builder().shared_memory();
+        let weights =
+            if self.resident.is_some() { stage } else { slot } * self.weight_bytes() as i32;
+        [
+            shared + slot * self.patch.bytes() as i32,
+            shared.offset(self.ring * self.patch.bytes()) + weights,
+        ]
+    }
+
+    fn next_slot<'k>(&self, slot: Val<'k, i32>) -> Val<'k, i32> {
+        slot.eq(self.ring as i32 - 1).select(0, slot + 1)
+    }
+
+    pub(super) fn generate(&self, layer: Layer<'_>) {
+        let (k, Pair { y, x }) = (layer.k, self.patch.axes);
+        k.resident_blocks(self.blocks_by_registers(k.arch()));
+        let [first_tile, block_y, block_z] = k.block();
+        let (group, filter_tile) =
+            block_y.div_rem(div_ceil(layer.get(|a| &a.group_filters), self.filters));
+        let first_stage = block_z * layer.get(|a| &a.block_stages);
+        let stages = layer.get(|a| &a.block_stages).min(layer.get(|a| &a.stages) - first_stage);
+        let tiles_across = div_ceil(layer.x.get(|x| &x.outputs), x.outputs);
+        let tiles = div_ceil(layer.get(|a| &a.batch) * layer.y.get(|y| &y.outputs), y.outputs)
+            * tiles_across;
+        let share = Share { layer, group, first_stage, stages, tiles, tiles_across };
+
+        let ahead = Cursor { tile: k.var(first_tile), stage: k.var(0), slot: k.var(0) };
+        k.repeat(0, self.ring as i32 - 1, 1, |_| self.load(share, ahead)());
+        let ((warp, lane), slot) = (k.thread().div_rem(WARP as i32), k.var(0));
+        let first_of = |slice: usize| warp.mul_add(self.slices as i32, slice as i32) * ROWS as i32;
+        k.repeat(first_tile, tiles, layer.get(|a| &a.blocks), |tile| {
+            let output = self.first_output(share, tile);
+            let first_pixel =
+                |slice| self.patch.first_pixel(layer, output.y, first_of(slice) + (lane & 15));
+            let pixels: Vec<_> = (0..self.slices).map(first_pixel).collect();
+            let totals: Vec<_> =
+                (0..self.slices * self.filters / 2).map(|_| k.var(0.0_f32)).collect();
+            k.repeat(0, stages, 1, |stage| {
+                k.wait_for_batches(self.ring - 2);
+                if k.arch() == Arch::Sm90a {
+                    k.publish_to_products();
+                }
+                k.barrier();
+                let [patch, weights] = self.places(slot.get(), stage);
+                let pixels: Vec<_> = pixels.iter().map(|&pixel| patch + pixel).collect();
+                self.stage(share, ahead, (&pixels, weights), &totals);
+                slot.set(self.next_slot(slot.get()));
+            });
+            let first_filter =
+                filter_tile.mul_add(self.filters as i32, (lane & 3) * self.run() as i32);
+            let own =
+                (0..2 * self.slices).map(|i| first_of(i / 2) + (lane >> 2) + (i % 2 * 8) as i32);
+            self.store(share, output, own.collect(), first_filter, &totals);
+        });
+        k.wait_for_copies();
+    }
+
+    /// Starts loading the stage at the cursor and moves that on. What it returns completes the batch of copies.
+    fn load<'k>(&self, share: Share<'k>, cursor: Cursor<'k>) -> impl FnOnce() + use<'k> {
+        let (layer, k) = (share.layer, share.layer.k);
+        let [tile, stage, slot] = [cursor.tile, cursor.stage, cursor.slot].map(Var::get);
+        let ([patch, weights], wanted) = (self.places(slot, stage), tile.lt(share.tiles));
+        let origin = Origin {
+            output: self.first_output(share, tile),
+            group: share.group,
+            stage: share.first_stage + stage,
+            wanted,
+        };
+        let finish = self.patch.load(layer, patch, origin);
+
+        let (bytes, own) = (self.weight_bytes(), k.thread() * CHUNK as i32);
+        k.when(if self.resident.is_some() { tile.eq(k.block()[0]) } else { wanted }, || {
+            let nth = k.block()[1].mul_add(layer.get(|a| &a.stages), origin.stage);
+            let (from, to) =
+                (layer.weights() + nth.widening_mul(bytes as i32) + own, weights + own);
+            for first in (0..bytes).step_by(self.threads() * CHUNK) {
+                let copy = || to.offset(first).copy_from(from.offset(first), CHUNK);
+                match bytes - first {
+                    left if left < self.threads() * CHUNK => k.when(own.lt(left as i32), copy),
+                    _ => copy(),
+                }
+            }
+        });
+        k.end_batch();
+
+        let last = (stage + 1).eq(share.stages);
+        cursor.tile.set(tile + last.select(layer.get(|a| &a.blocks), 0));
+        cursor.stage.set(last.select(0, stage + 1));
+        cursor.slot.set(self.next_slot(slot));
+        finish
+    }
+
+    /// Adds a stage to the totals, and loads another meanwhile.
+    fn stage<'k>(
+        &self,
+        share: Share<'k>,
+        ahead: Cursor<'k>,
+        (pixels, weights): (&[Ptr<'k, Shared>], Ptr<'k, Shared>),
+        totals: &[Var<'k, f32>],
+    ) {
+        let (k, mut addresses) = (share.layer.k, HashMap::new());
+        let hopper = k.arch() == Arch::Sm90a;
+        let fresh = |_| if hopper { k.unset() } else { k.var(0.0) };
+        let sums: Vec<_> =
+            if self.split { (0..totals.len()).map(fresh).collect() } else { totals.to_vec() };
+        // A last unit that has no partner is taken twice, the second time with weights of zero.
+        let units: Vec<_> =
+            self.patch.units().map(|unit| self.patch.distance(unit) as i32).collect();
+        let steps: Vec<_> = units
+            .chunks(2)
+            .map(|pair| (pair[0], pair[pair.len() - 1] - pair[0]))
+            .enumerate()
+            .collect();
+        let (upper, lane) = ((k.thread() >> 4) & 1, k.thread() & (WARP as i32 - 1));
+        let (always, never) = (lane.ge(0), lane.lt(0));
+
+        let mut finish = None;
+        for batch in steps.chunks(self.batch()) {
+            let mut products = Vec::new();
+            for (&(step, (first, apart)), slice) in
+                batch.iter().flat_map(|step| (0..self.slices).map(move |slice| (step, slice)))
+            {
+                let rows = *addresses
+                    .entry((slice, apart))
+                    .or_insert_with(|| pixels[slice] + upper * apart);
+                let parts = self
+                    .factors(rows.offset(first as usize).load_matrices())
+                    .into_iter()
+                    .enumerate();
+                products.extend(parts.map(|(part, factors)| (part, step, slice, factors)));
+            }
+            products.sort_by_key(|&(part, ..)| part);
+            let mut loaded = HashMap::new();
+            for (i, &(part, step, slice, (factor, a))) in products.iter().enumerate() {
+                let b = weights.offset((step * self.parts() + part) * self.filters * STEP_BYTES);
+                let sums = &sums[slice * self.filters / 2..][..self.filters / 2];
+                if !hopper {
+                    let b = loaded.entry((part, step)).or_insert_with(|| self.columns(b, lane));
+                    sums.chunks(4)
+                        .zip(b.chunks(2))
+                        .for_each(|(sums, b)| k.multiply(factor, &a, b, sums));
+                    continue;
+                }
+                if i == 0 || products[i - 1].0 != part {
+                    k.product_fence();
+                }
+                k.start_product(
+                    factor,
+                    &a,
+                    b,
+                    sums,
+                    if self.split && step + part == 0 { never } else { always },
+                );
+            }
+            if hopper {
+                k.finish_products(1);
+            }
+            finish.get_or_insert_with(|| self.load(share, ahead));
+        }
+        finish.into_iter().for_each(|finish| finish());
+        if hopper {
+            k.finish_products(0);
+        }
+        if self.split {
+            totals.iter().zip(sums).for_each(|(total, sum)| total.increase(sum.get()));
+        }
+    }
+
+    /// The left factors of a step's products, from the input's words.
+    fn factors<'k>(&self, words: [Val<'k, u32>; 4]) -> Vec<(Factor, [Val<'k, u32>; 4])> {
+        let own = factor(self.patch.real);
+        if own != Factor::Tf32 {
+            return vec![(own, words)];
+        }
+        let values = words.map(Val::reinterpret::<f32>);
+        let rounded = values.map(Val::round_to_tf32);
+        let rest =
+            || [0, 1, 2, 3].map(|i| values[i].pack_with(values[i] - rounded[i], Factor::Bf16));
+        [(own, rounded.map(Val::reinterpret))]
+            .into_iter()
+            .chain(self.split.then(|| (Factor::Bf16, rest())))
+            .collect()
+    }
+
+    /// The right factors of a step's products, two words for every eight columns.
+    fn columns<'k>(&self, weights: Ptr<'k, Shared>, lane: Val<'k, i32>) -> Vec<Val<'k, u32>> {
+        let column = ((lane & 7) + (lane >> 4) * 8) & (self.filters as i32 - 1);
+        let own = weights + ((lane >> 3) & 1).mul_add(self.filters as i32, column) * CHUNK as i32;
+        (0..self.filters)
+            .step_by(16)
+            .flat_map(|first| own.offset(first * CHUNK).load_matrices())
+            .collect()
+    }
+
+    /// Stores the totals, which are those of the tile's outputs `own`.
+    fn store<'k>(
+        &self,
+        share: Share<'k>,
+        first: Pair<Val<'k, i32>>,
+        own: Vec<Val<'k, i32>>,
+        first_filter: Val<'k, i32>,
+        totals: &[Var<'k, f32>],
+    ) {
+        let (layer, k, Pair { y, x }) = (share.layer, share.layer.k, self.patch.axes);
+        let (output, group_filters) =
+            (layer.output(self.epilogue.output), layer.get(|a| &a.group_filters));
+        let filter = share.group.mul_add(group_filters, first_filter);
+        let place = |nth: Val<'k, i32>| {
+            let (down, across) = nth.div_rem(x.outputs as i32);
+            let ((sample, row), column) =
+                ((first.y + down).div_rem(layer.y.get(|y| &y.outputs)), first.x + across);
+            let exists = down.lt(y.outputs as i32)
+                & sample.lt(layer.get(|a| &a.batch))
+                & column.lt(layer.x.get(|x| &x.outputs));
+            (
+                k.block()[2].mul_add(
+                    layer.get(|a| &a.outputs),
+                    output.element([sample, filter, row, column]),
+                ),
+                exists,
+            )
+        };
+        let places: Vec<_> = own.into_iter().map(place).collect();
+
+        // Thread 0 has these columns, and each other thread the same filters some runs further on.
+        let columns: Vec<_> = (0..self.filters / 4).map(|i| i / 2 * 8 + i % 2).collect();
+        for columns in columns.chunks(if self.vectors { self.run() } else { 1 }) {
+            let further = self.filter_in(columns[0]) as i32;
+            k.when((first_filter + further).lt(group_filters), || {
+                let biases = self.epilogue.biases(layer, filter + further, columns.len());
+                for (i, &(element, exists)) in places.iter().enumerate() {
+                    let totals = &totals[i / 2 * self.filters / 2 + i % 2 * 2..];
+                    let sums: Vec<_> = columns
+                        .iter()
+                        .map(|column| totals[column / 8 * 4 + column % 2].get())
+                        .collect();
+                    let element = if self.vectors {
+                        element + further
+                    } else {
+                        output.stride(1).mul_add(further, element)
+                    };
+                    k.when(exists, || self.epilogue.store(layer, element, &sums, &biases));
+                }
+            });
+        }
+    }
+}
