@@ -18,6 +18,7 @@ mod copy;
 mod cost;
 mod fft;
 mod grid;
+mod layer;
 mod level;
 mod missing;
 mod plan;
@@ -30,6 +31,7 @@ mod vector;
 
 use faltung_core::{Problem, Result, planner};
 
+pub use layer::LayerPlan;
 pub use level::SimdLevel;
 pub use plan::Plan;
 

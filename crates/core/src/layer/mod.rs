@@ -3,6 +3,7 @@
 mod options;
 mod problem;
 
+use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -10,7 +11,7 @@ pub use options::{Activation, Format, Precision, Real, Value};
 pub use problem::LayerProblem;
 
 use crate::error::choose;
-use crate::{Error, Pair, Result, require};
+use crate::{Cache, Error, Pair, Result, require};
 
 /// The zeros around the input.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -65,7 +66,7 @@ pub struct LayerOptions {
 /// assert_eq!(stem.output_shape([8, 3, 224, 224])?, [8, 64, 112, 112]);
 /// # Ok::<(), faltung_core::Error>(())
 /// ```
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 #[must_use]
 pub struct Conv2d {
     shape: [usize; 4],
@@ -73,6 +74,20 @@ pub struct Conv2d {
     weights: Arc<[f32]>,
     bias: Option<Arc<[f32]>>,
     options: LayerOptions,
+    packed: Arc<Packings>,
+}
+
+/// The weights as the CPU back end has rearranged them, each under the numbers that describe its order.
+type Packings = Cache<[usize; 4], Arc<Vec<u8>>>;
+const KEPT_PACKINGS: usize = 3;
+
+impl fmt::Debug for Conv2d {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (f.debug_struct("Conv2d").field("shape", &self.shape).field("real", &self.real))
+            .field("bias", &self.bias.is_some())
+            .field("options", &self.options)
+            .finish_non_exhaustive()
+    }
 }
 
 macro_rules! builders {
@@ -98,7 +113,9 @@ impl Conv2d {
             format: Format::Nchw,
             precision: Precision::Full,
         };
-        let mut layer = Self { shape, real: T::REAL, weights: Arc::new([]), bias: None, options };
+        let packed = Arc::new(Cache::new(0));
+        let mut layer =
+            Self { shape, real: T::REAL, weights: Arc::new([]), bias: None, options, packed };
         layer.set_weights(weights).map(|()| layer)
     }
 
@@ -127,6 +144,7 @@ impl Conv2d {
     /// Replaces the weights by others of the same shape and type.
     pub fn set_weights<T: Value>(&mut self, weights: &[T]) -> Result<()> {
         self.weights = self.widen("weights", weights, &self.shape)?;
+        self.packed = Arc::new(Cache::new(KEPT_PACKINGS));
         Ok(())
     }
 
@@ -179,6 +197,16 @@ impl Conv2d {
         let address =
             |layer: &Self| (Arc::as_ptr(&layer.weights), layer.bias.as_ref().map(Arc::as_ptr));
         address(self) == address(other)
+    }
+
+    /// The weights in an `order` of a back end's, made once and kept for as long as they are.
+    #[doc(hidden)]
+    pub fn packed(
+        &self,
+        order: [usize; 4],
+        pack: impl FnOnce() -> Result<Vec<u8>>,
+    ) -> Result<Arc<Vec<u8>>> {
+        self.packed.get_or_make(order, || Ok((Arc::new(pack()?), 1)))
     }
 
     /// The output's shape for an input's, both in the layer's [`Format`].

@@ -83,4 +83,25 @@ impl LayerProblem {
     pub const fn output_nchw(&self) -> [usize; 4] {
         [self.batch, self.filters, self.y.output, self.x.output]
     }
+
+    /// Fails unless these are the bytes of an input and an output, aligned for their values.
+    pub fn check_tensors(&self, input: &[u8], output: &[u8]) -> Result<()> {
+        let real = self.layer.real();
+        for (name, bytes, shape) in
+            [("input", input, self.input_nchw()), ("output", output, self.output_nchw())]
+        {
+            let len: usize = shape.iter().product();
+            require!(
+                bytes.len() == len * real.size(),
+                "the {name} must have the shape {:?}, which is {len} values, but it has {}",
+                self.layer.options().format.arrange(shape),
+                bytes.len() as f64 / real.size() as f64
+            );
+            require!(
+                len == 0 || bytes.as_ptr().addr().is_multiple_of(real.size()),
+                "the {name} is not aligned for {real}"
+            );
+        }
+        Ok(())
+    }
 }
