@@ -8,6 +8,15 @@ impl Builder {
         self.emit(&["bar", "sync"], &[], vec![self.constant(0).atom.into()]);
     }
 
+    /// The same for so many `threads`, in whole warps, that give the same `name` from 1 to 15.
+    pub fn team_barrier(&self, name: Val<'_, i32>, threads: usize) {
+        self.emit(
+            &["bar", "sync"],
+            &[],
+            vec![name.atom.into(), self.constant(threads as u32).atom.into()],
+        );
+    }
+
     /// A [`barrier`](Self::barrier) that also counts the threads in which `condition` holds.
     pub fn count(&self, condition: Val<'_, bool>) -> Val<'_, i32> {
         self.compute(

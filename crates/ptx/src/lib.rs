@@ -14,6 +14,7 @@
 //! ```
 
 mod builder;
+mod bulk;
 mod cooperation;
 mod instruction;
 mod matrix;

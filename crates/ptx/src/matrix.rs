@@ -118,18 +118,17 @@ impl Builder {
         self.emit(&["wgmma", "fence", "sync", "aligned"], &[], Vec::new());
     }
 
-    /// Ends a batch of started products, and waits until at most `pending` batches are unfinished.
-    pub fn finish_products(&self, pending: u32) {
+    /// Ends a batch of started products.
+    pub fn end_products(&self) {
         self.emit(&["wgmma", "commit_group", "sync", "aligned"], &[], Vec::new());
+    }
+
+    /// Waits until at most `pending` batches of products are unfinished.
+    pub fn wait_for_products(&self, pending: u32) {
         self.emit(
             &["wgmma", "wait_group", "sync", "aligned"],
             &[],
             vec![self.constant(pending).atom.into()],
         );
-    }
-
-    /// Lets products that start after the next barrier see what this thread has put in shared memory.
-    pub fn publish_to_products(&self) {
-        self.emit(&["fence", "proxy", "async", "shared::cta"], &[], Vec::new());
     }
 }

@@ -28,9 +28,23 @@ impl<'k> Val<'k, f32> {
         low.permute(high, [0, 1, 4, 5])
     }
 
-    /// The nearest value with 11 significant bits, ties away from zero.
+    /// The nearest value with 11 significant bits.
     pub fn round_to_tf32(self) -> Self {
-        self.builder.compute(&["cvt", "rna"], &[Type::Tf32, Type::F32], &[self.atom])
+        // Hopper has an instruction for the first, which older GPUs do not know.
+        let ties = if self.builder.arch() == Arch::Sm90a { "rn" } else { "rna" };
+        self.builder.compute(&["cvt", ties], &[Type::Tf32, Type::F32], &[self.atom])
+    }
+
+    /// The value, or zero if it is negative. A NaN stays one.
+    pub fn positive_part(self) -> Self {
+        if self.builder.arch() < Arch::Sm80 {
+            return self.lt(0.0).select(0.0, self);
+        }
+        self.builder.compute(
+            &["max", "NaN"],
+            &[Type::F32],
+            &[self.atom, self.builder.constant(0.0_f32).atom],
+        )
     }
 
     /// Two to this power, within two units in the last place.

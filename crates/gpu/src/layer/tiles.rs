@@ -33,10 +33,15 @@ impl Scheduler<'_> {
         let split = real == Real::F32 && options.precision == Precision::Full;
         let all_chunks = (self.depth() * real.size()).div_ceil(CHUNK);
         let widest = self.group_filters().next_power_of_two().clamp(8, 128);
-        let blocks = [(4, 1), (8, 1), (12, 1), (16, 1), (4, 2), (8, 2), (12, 2), (4, 4), (8, 4)];
-        for (filters, (warps, slices)) in [widest, widest / 2, widest / 4]
+        let teams: &[_] = match self.target.arch {
+            Arch::Sm90a => &[(1, 4), (2, 4), (3, 4), (4, 4)],
+            _ => &[(1, 4), (1, 8)],
+        };
+        let blocks =
+            teams.iter().flat_map(|&(teams, warps)| [1, 2, 4].map(|slices| (teams, warps, slices)));
+        for (filters, (teams, warps, slices)) in [widest, widest / 2, widest / 4]
             .into_iter()
-            .flat_map(|filters| blocks.map(|block| (filters, block)))
+            .flat_map(|filters| blocks.clone().map(move |block| (filters, block)))
         {
             let stages = [1, 2, 4, 8, 16]
                 .into_iter()
@@ -52,6 +57,7 @@ impl Scheduler<'_> {
                 let mut spec = Products {
                     patch,
                     split,
+                    teams,
                     warps,
                     slices,
                     filters,
@@ -122,7 +128,7 @@ impl Scheduler<'_> {
     /// The ways to share a kernel's stages among blocks, and to buffer them.
     fn shares(self, spec: Products, stages: usize) -> Vec<Launch> {
         let (tiles, columns) = (
-            self.tiles(&spec.patch),
+            self.tiles(&spec.patch).div_ceil(spec.teams),
             self.group_filters().div_ceil(spec.filters) * self.problem.layer.options().groups,
         );
         let mut launches = Vec::new();
@@ -176,37 +182,43 @@ impl Scheduler<'_> {
         let (turns, own_tiles) =
             (blocks.div_ceil(target.multiprocessors) as f64, tiles.div_ceil(grid[0]) as f64);
         let together = turns.min(together as f64);
-        let [steps, parts, filters, outputs, stages] =
-            [spec.steps(), spec.parts(), spec.filters, spec.outputs(), stages]
+        let teams = together * spec.teams as f64;
+        let [steps, parts, filters, outputs, warps] =
+            [spec.steps(), spec.parts(), spec.filters, spec.outputs(), spec.warps]
                 .map(|count| count as f64);
 
-        let weight_bytes =
-            spec.weight_bytes() as f64 / if spec.resident.is_some() { own_tiles } else { 1.0 };
-        let loaded = (patch.loaded_chunks() * CHUNK) as f64 + weight_bytes;
-        let hopper = target.arch == Arch::Sm90a;
-        let multiplying = steps * parts * outputs / 64.0
+        // What one team's tile takes of each resource.
+        let (hopper, stages) = (target.arch == Arch::Sm90a, stages as f64);
+        let sharing = spec.teams as f64 * if spec.resident.is_some() { own_tiles } else { 1.0 };
+        let loaded = stages
+            * ((patch.loaded_chunks() * CHUNK) as f64 + spec.weight_bytes() as f64 / sharing);
+        let stored =
+            outputs * filters * if spec.vectors { spec.epilogue.output.size() as f64 } else { 8.0 };
+        let multiplying = stages * steps * parts * outputs / 64.0
             * (filters / 2.0).max(12.0)
             * if hopper { 1.0 } else { 2.0 };
-        let weight_readers = if hopper { outputs / 64.0 } else { spec.warps as f64 };
-        let reading = (steps * STEP_BYTES as f64 * (outputs + parts * filters * weight_readers)
-            + loaded)
-            / 128.0;
-        let per_load = 25.0 + 6.0 * patch.gathered.unwrap_or(0) as f64;
+        let weight_readers = if hopper { outputs / 64.0 } else { warps };
+        let reading =
+            (stages * steps * STEP_BYTES as f64 * (outputs + parts * filters * weight_readers)
+                + loaded
+                + stored)
+                / 128.0;
+        let (loads, values) = (spec.loads() as f64, patch.gathered.unwrap_or(1) as f64);
         let converting = if patch.real == Real::F32 { 8.0 * parts } else { 0.0 };
-        let issuing = (steps * outputs / 16.0 * (converting + 4.0 * parts)
-            + spec.warps as f64 * (spec.loads() as f64 * per_load + 100.0))
-            / 3.0;
-        let from_cache = loaded / (2800.0 / blocks.min(target.multiprocessors) as f64).min(48.0);
-        let busy = multiplying.max(reading).max(from_cache).max(issuing);
-        let gaps = 300.0 + 60.0 * steps * spec.slices as f64 * 4.0 / spec.warps as f64;
-        let stage = (busy + 0.2 * issuing + gaps / together)
-            .max(1000.0 / (spec.ring - 1) as f64 / together);
-        let storing = outputs
-            * filters
-            * if spec.vectors { spec.epilogue.output.size() as f64 / 48.0 } else { 0.2 }
-            + 600.0 / together;
-        let clocks = turns * own_tiles * (stages * stage + storing)
-            + turns / together * (1200.0 + from_cache);
-        self.seconds(clocks)
+        let in_stage =
+            steps * spec.slices as f64 * (converting + 3.0 * parts) + 8.0 * loads * values + 60.0;
+        let in_tile = 20.0 * loads + 200.0 + stored / warps / 32.0;
+        let issuing = warps * (stages * in_stage + in_tile) / 3.0;
+        let from_cache =
+            (loaded + stored) / (2800.0 / blocks.min(target.multiprocessors) as f64).min(48.0);
+
+        let busy = multiplying.max(reading).max(from_cache).max(issuing) + 0.15 * issuing;
+        let waiting = stages * (900.0 / (spec.ring - 1) as f64);
+        let alone = (multiplying.max(2.0 * stages * in_stage) + 300.0 * stages).max(waiting)
+            + 3.0 * in_tile;
+        let first_stage = spec.weight_bytes() as f64 / 32.0 + 1500.0;
+        self.seconds(
+            turns / together * (own_tiles * (teams * busy).hypot(0.7 * alone) + first_stage),
+        )
     }
 }

@@ -9,7 +9,9 @@ use rayon::prelude::*;
 
 use super::contract::{everyday_cases, long_cases, random_cases};
 use super::{say_skipped, small_target};
-use crate::Arch;
+use crate::kernels::Spec;
+use crate::layer::schedule::Scheduler;
+use crate::{Arch, Target};
 
 /// The kernels that need the most registers.
 fn heavy_cases() -> Vec<Case> {
@@ -65,7 +67,22 @@ fn every_kernel_assembles_without_spills() {
             kernels.extend(emitted.into_iter().map(|(name, ptx)| (name, arch, ptx)));
         }
     }
-    assert_eq!(kernels.iter().map(|(name, ..)| name).collect::<BTreeSet<_>>().len(), 14);
+    let layers =
+        super::layers::network_layers().into_iter().chain(super::layers::random_layers(24));
+    for (case, arch) in
+        layers.zip([Arch::Sm90a, Arch::Sm80, Arch::Sm75, Arch::Sm90a].into_iter().cycle())
+    {
+        let (target, problem) = (&Target::typical(arch), &case.problem());
+        let scheduler = Scheduler { target, problem, batch: problem.batch, aligned: true };
+        let specs = scheduler
+            .candidates()
+            .unwrap()
+            .swap_remove(0)
+            .into_iter()
+            .map(|launch| Spec::Layer(launch.kernel));
+        kernels.extend(specs.map(|spec| (spec.name(), arch, spec.ptx(arch))));
+    }
+    assert_eq!(kernels.iter().map(|(name, ..)| name).collect::<BTreeSet<_>>().len(), 19);
 
     let folder = tempfile::tempdir().unwrap();
     let assemble = |(i, (name, arch, ptx)): (usize, (&str, Arch, String))| {

@@ -58,7 +58,8 @@ impl Depthwise {
         let (filter, first_row) = (nth_vector * self.vector as i32, nth_run * run);
 
         k.when(sample.lt(layer.get(|a| &a.batch)), || {
-            let sums: Vec<_> = (0..self.run * self.vector).map(|_| k.var(0.0_f32)).collect();
+            let biases = self.epilogue.biases(layer, filter, self.vector).repeat(self.run);
+            let sums: Vec<_> = biases.into_iter().map(|bias| k.var(bias)).collect();
             let channel = if self.vector > 1 {
                 filter
             } else {
@@ -80,20 +81,12 @@ impl Depthwise {
                 }),
             }
 
-            let (output, biases) = (
-                layer.output(self.epilogue.output),
-                self.epilogue.biases(layer, filter, self.vector),
-            );
+            let output = layer.output(self.epilogue.output);
             let first = output.element([sample, filter, first_row, column]);
             for (i, sums) in sums.chunks(self.vector).enumerate() {
-                let sums: Vec<_> = sums.iter().map(|sum| sum.get()).collect();
+                let sums = sums.iter().map(|sum| sum.get());
                 k.when((first_row + i as i32).lt(height), || {
-                    self.epilogue.store(
-                        layer,
-                        output.stride(2).mul_add(i as i32, first),
-                        &sums,
-                        &biases,
-                    );
+                    self.epilogue.store(layer, output.stride(2).mul_add(i as i32, first), sums);
                 });
             }
         });

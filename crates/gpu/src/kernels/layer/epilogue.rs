@@ -50,22 +50,18 @@ impl Epilogue {
     pub(crate) const PARTIAL: Self =
         Self { bias: false, activation: Activation::None, output: Real::F32 };
 
-    /// The bias of `count` consecutive filters. The first is a multiple of `count`.
+    /// What the sums of `count` consecutive filters start from. The first is a multiple of `count`.
     pub(super) fn biases<'k>(
         self,
         layer: Layer<'k>,
         filter: Val<'k, i32>,
         count: usize,
-    ) -> Vec<Option<Val<'k, f32>>> {
+    ) -> Vec<Val<'k, f32>> {
         if !self.bias {
-            return vec![None; count];
+            return vec![layer.k.constant(0.0); count];
         }
         let first = layer.args.get(|a| &a.bias).pointer() + filter.widening_mul(4);
-        (0..count)
-            .step_by(4)
-            .flat_map(|i| first.offset(4 * i).load_vector(count.min(4)))
-            .map(Some)
-            .collect()
+        (0..count).step_by(4).flat_map(|i| first.offset(4 * i).load_vector(count.min(4))).collect()
     }
 
     /// Stores the results of consecutive filters at a pixel.
@@ -73,20 +69,15 @@ impl Epilogue {
         self,
         layer: Layer<'k>,
         element: Val<'k, i32>,
-        sums: &[Val<'k, f32>],
-        biases: &[Option<Val<'k, f32>>],
+        sums: impl IntoIterator<Item = Val<'k, f32>>,
     ) {
-        let result = |(&sum, bias): (&Val<'k, f32>, &Option<_>)| {
-            self.activate(bias.map_or(sum, |bias: Val<f32>| sum + bias))
-        };
-        layer
-            .output(self.output)
-            .store(element, &sums.iter().zip(biases).map(result).collect::<Vec<_>>());
+        let results: Vec<_> = sums.into_iter().map(|sum| self.activate(sum)).collect();
+        layer.output(self.output).store(element, &results);
     }
 
     fn activate(self, x: Val<'_, f32>) -> Val<'_, f32> {
         match self.activation {
-            Activation::Relu => x.lt(0.0).select(0.0, x),
+            Activation::Relu => x.positive_part(),
             Activation::LeakyRelu => x.max(x * Activation::LEAK),
             Activation::Sigmoid => sigmoid(x),
             Activation::Silu => x * sigmoid(x),

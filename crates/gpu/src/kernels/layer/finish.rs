@@ -15,8 +15,8 @@ pub(super) fn total(layer: Layer<'_>, parts: usize, epilogue: Epilogue) {
         let parts: Vec<_> = (0..parts).map(part).collect();
         let channel_stride = layer.output(epilogue.output).stride(1);
         let filter = element.div_rem(channel_stride).0.div_rem(layer.get(|a| &a.filters)).1;
-        let sum = parts[1..].iter().fold(parts[0], |sum, &part| sum + part);
-        epilogue.store(layer, element, &[sum], &epilogue.biases(layer, filter, 1));
+        let bias = epilogue.biases(layer, filter, 1)[0];
+        epilogue.store(layer, element, [parts.into_iter().fold(bias, |sum, part| sum + part)]);
     });
 }
 

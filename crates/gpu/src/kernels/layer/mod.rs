@@ -2,6 +2,7 @@
 
 mod depthwise;
 mod epilogue;
+mod feed;
 mod finish;
 mod patch;
 mod plain;

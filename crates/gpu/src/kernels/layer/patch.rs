@@ -5,7 +5,7 @@
 //! distance from an output's first pixel, and no value is stored twice.
 
 use faltung_core::{Pair, Real};
-use faltung_ptx::{Ptr, Shared, Type, Val};
+use faltung_ptx::{Ptr, Shared, Type, Val, Var};
 
 use super::{Layer, is_inside};
 use crate::kernels::CHUNK;
@@ -34,14 +34,12 @@ pub(crate) struct InputPatch {
     pub gathered: Option<usize>,
 }
 
-/// A tile's first output, with the rows of all samples counted together, and what a stage takes of its sums.
+/// Which part of its sums a team takes next.
 #[derive(Clone, Copy)]
 pub(super) struct Origin<'k> {
-    pub output: Pair<Val<'k, i32>>,
     pub group: Val<'k, i32>,
     pub stage: Val<'k, i32>,
-    /// False past the end of the block's work.
-    pub wanted: Val<'k, bool>,
+    pub new_tile: Val<'k, bool>,
 }
 
 impl InputPatch {
@@ -107,86 +105,137 @@ impl InputPatch {
     ) -> Val<'k, i32> {
         let (down, across) = nth.div_rem(self.axes.x.outputs as i32);
         let last = layer.get(|a| &a.batch).mul_add(layer.y.get(|y| &y.outputs), -1);
+        let top = top.min(last);
         let row = (top + down.min(self.axes.y.outputs as i32 - 1)).min(last);
         (self.first_row(layer, row) - self.first_row(layer, top)).mul_add(self.pitch as i32, across)
             * CHUNK as i32
     }
+}
 
-    /// Starts loading a patch. The whole block calls this, and later what it returns.
-    pub(super) fn load<'k>(
-        &self,
+/// One of a thread's chunks of a patch.
+struct Item<'k> {
+    /// Threads past the end of the patch stand still.
+    own: Val<'k, bool>,
+    pixel: Pair<Val<'k, i32>>,
+    chunk: Val<'k, i32>,
+    byte: Val<'k, i32>,
+    /// The first element of the pixel in the current tile, or -1 for padding.
+    element: Var<'k, i32>,
+}
+
+/// A thread's share of loading its team's patches.
+pub(super) struct PatchLoader<'k> {
+    patch: InputPatch,
+    layer: Layer<'k>,
+    items: Vec<Item<'k>>,
+}
+
+impl<'k> PatchLoader<'k> {
+    pub fn new(
+        patch: InputPatch,
         layer: Layer<'k>,
-        to: Ptr<'k, Shared>,
-        origin: Origin<'k>,
-    ) -> impl FnOnce() + use<'k> {
-        let (k, input, Pair { y, x }) = (layer.k, layer.input(self.real), self.axes);
-        let (depth, per_chunk, size) =
-            (layer.get(|a| &a.depth), self.per_chunk(), self.real.size());
-        let (channels, kernel_rows) =
-            origin.stage.div_rem(layer.y.get(|y| &y.taps).div_rem(y.taps as i32).0);
-        let above =
-            layer.y.get(|y| &y.before) - kernel_rows * y.taps as i32 * layer.y.get(|y| &y.dilation);
-        let left = origin.output.x * layer.x.get(|x| &x.stride) - layer.x.get(|x| &x.before);
-        let (first_row, samples) = (
-            self.first_row(layer, origin.output.y),
-            origin.wanted.select(layer.get(|a| &a.batch), 0),
-        );
-
-        let (items, mut pending) = (self.loaded_chunks() as i32, Vec::new());
-        for first in (0..items).step_by(k.threads()) {
-            // Threads past the end of the patch stand still.
-            let (item, own) = ((k.thread() + first).min(items - 1), (k.thread() + first).lt(items));
-            let (pixel, chunk) = match self.gathered {
-                None => item.div_rem(self.chunks as i32),
+        (thread, threads): (Val<'k, i32>, usize),
+    ) -> Self {
+        let (Pair { y, x }, items) = (patch.axes, patch.loaded_chunks() as i32);
+        let item = |first: i32| {
+            let (pixel, chunk) = match patch.gathered {
+                None => (thread + first).div_rem(patch.chunks as i32),
                 Some(_) => {
-                    let (chunk, pixel) = item.div_rem((y.len * x.len) as i32);
+                    let (chunk, pixel) = (thread + first).div_rem((y.len * x.len) as i32);
                     (pixel, chunk)
                 }
             };
             let (row, column) = pixel.div_rem(x.len as i32);
             let (turn, phase) = column.div_rem(x.stride as i32);
             let stored =
-                row.mul_add(self.pitch as i32, phase.mul_add(self.phase_len() as i32, turn));
-            let to = to + chunk.mul_add(self.plane_bytes() as i32, stored * CHUNK as i32);
+                row.mul_add(patch.pitch as i32, phase.mul_add(patch.phase_len() as i32, turn));
+            let byte = chunk.mul_add(patch.plane_bytes() as i32, stored * CHUNK as i32);
+            Item {
+                own: thread.lt(items - first),
+                pixel: Pair { y: row, x: column },
+                chunk,
+                byte,
+                element: layer.k.var(-1),
+            }
+        };
+        Self { patch, layer, items: (0..items).step_by(threads).map(item).collect() }
+    }
 
-            let (sample, row) = (first_row + row).div_rem(self.period(layer));
-            let (row, column) = (row * y.step as i32 - above, column.mul_add(x.step as i32, left));
-            let channel = channels.mul_add(self.chunks as i32, chunk) * per_chunk as i32;
-            let inside = sample.lt(samples) & is_inside(layer.y, row) & is_inside(layer.x, column);
+    /// Finds the pixels under a tile, whose first output counts the rows of all samples together.
+    fn locate(&self, output: Pair<Val<'k, i32>>, kernel_row: Val<'k, i32>) {
+        let (layer, patch, Pair { y, x }) = (self.layer, self.patch, self.patch.axes);
+        let above = layer.y.get(|y| &y.before) - kernel_row * layer.y.get(|y| &y.dilation);
+        let left = output.x * layer.x.get(|x| &x.stride) - layer.x.get(|x| &x.before);
+        let first_row = patch.first_row(layer, output.y);
+        for item in &self.items {
+            let (sample, row) = (first_row + item.pixel.y).div_rem(patch.period(layer));
+            let (row, column) =
+                (row * y.step as i32 - above, item.pixel.x.mul_add(x.step as i32, left));
+            let inside = sample.lt(layer.get(|a| &a.batch))
+                & is_inside(layer.y, row)
+                & is_inside(layer.x, column);
             let element =
-                input.element([sample, origin.group.mul_add(depth, channel), row, column]);
+                layer.input(patch.real).element([sample, layer.k.constant(0), row, column]);
+            item.element.set(inside.select(element, -1));
+        }
+    }
+
+    /// Starts loading a patch. The whole team calls this, and later what it returns.
+    pub fn load(
+        &self,
+        to: Ptr<'k, Shared>,
+        origin: Origin<'k>,
+        first_output: &dyn Fn() -> Pair<Val<'k, i32>>,
+    ) -> impl FnOnce() + use<'k> {
+        let (layer, patch, k) = (self.layer, self.patch, self.layer.k);
+        let (input, depth) = (layer.input(patch.real), layer.get(|a| &a.depth));
+        let (per_chunk, size) = (patch.per_chunk(), patch.real.size());
+        // A stage takes all the kernel's rows, or one.
+        let (channels, kernel_row, moved) = if patch.axes.y.taps > 1 {
+            (origin.stage, k.constant(0), origin.new_tile)
+        } else {
+            let rows = layer.y.get(|y| &y.taps);
+            let (channels, row) = origin.stage.div_rem(rows);
+            (channels, row, origin.new_tile | rows.ne(1))
+        };
+        k.when(moved, || self.locate(first_output(), kernel_row));
+
+        let mut pending = Vec::new();
+        for item in &self.items {
+            let (to, pixel) = (to + item.byte, item.element.get());
+            let channel = channels.mul_add(patch.chunks as i32, item.chunk) * per_chunk as i32;
+            let element = origin.group.mul_add(depth, channel).mul_add(input.stride(1), pixel);
             let value = |i: usize| {
-                (
-                    input.stride(1).mul_add(i as i32, element),
-                    inside & (channel + i as i32).lt(depth),
-                )
+                let present = pixel.ge(0) & channel.lt(depth - i as i32);
+                (input.at(present.select(input.stride(1).mul_add(i as i32, element), 0)), present)
             };
             let copy = |i: usize, bytes| {
-                let (element, present) = value(i);
-                to.offset(i * size).copy_or_clear(
-                    input.at(present.select(element, 0)),
-                    bytes,
-                    present,
-                );
+                let (from, present) = value(i);
+                to.offset(i * size).copy_or_clear(from, bytes, present);
             };
-            match self.gathered {
-                None => k.when(own, || copy(0, CHUNK)),
-                Some(_) if size == 4 => k.when(own, || (0..per_chunk).for_each(|i| copy(i, size))),
+            match patch.gathered {
+                None => k.when(item.own, || copy(0, CHUNK)),
+                Some(_) if size == 4 => {
+                    k.when(item.own, || (0..per_chunk).for_each(|i| copy(i, size)))
+                }
                 // Nothing copies two bytes in the background, so they wait in registers.
                 Some(count) => {
-                    let load = |(element, present): (Val<'k, i32>, Val<'k, bool>)| {
-                        let word = input.at(present.select(element, 0)).load_as::<u32>(Type::U16);
-                        (word, present)
+                    let load = |(from, present): (Ptr<'k, _>, Val<'k, bool>)| {
+                        let word = k.var(0_u32);
+                        k.when(present, || word.set(from.load_as::<u32>(Type::U16)));
+                        word
                     };
-                    pending.push((to, own, (0..count).map(value).map(load).collect::<Vec<_>>()));
+                    pending.push((
+                        to,
+                        item.own,
+                        (0..count).map(value).map(load).collect::<Vec<_>>(),
+                    ));
                 }
             }
         }
         move || {
             for (to, own, values) in pending {
-                let value = |i: usize| {
-                    values.get(i).map_or(k.constant(0), |&(word, present)| present.select(word, 0))
-                };
+                let value = |i: usize| values.get(i).map_or(k.constant(0), |word| word.get());
                 let words: Vec<_> =
                     (0..4).map(|i| value(2 * i).permute(value(2 * i + 1), [0, 1, 4, 5])).collect();
                 k.when(own, || to.store_vector(&words));

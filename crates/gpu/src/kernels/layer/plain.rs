@@ -49,7 +49,11 @@ pub(super) fn generate(layer: Layer<'_>, real: Real, epilogue: Epilogue) {
             k.when(own.lt(group_filters), || {
                 let filter = group.mul_add(group_filters, own);
                 let element = layer.output(epilogue.output).element([sample, filter, row, column]);
-                epilogue.store(layer, element, &[total.get()], &epilogue.biases(layer, filter, 1));
+                epilogue.store(
+                    layer,
+                    element,
+                    [total.get() + epilogue.biases(layer, filter, 1)[0]],
+                );
             });
         }
     });

@@ -1,7 +1,8 @@
 //! A layer as a product of matrices on tensor cores: outputs by depth, times depth by filters.
 //!
-//! A block keeps its filters and takes one tile of outputs after another. The depth is cut into *stages*, each a patch
-//! of the input with the weights for it, which load ahead through a ring. A *step* multiplies two of a stage's units.
+//! A block keeps its filters, and each of its *teams* takes one tile of outputs after another. The depth is cut into
+//! *stages*, each a patch of the input with the weights for it, which load ahead through a ring.
+//! A *step* multiplies two of a stage's units.
 //! Blocks along y take other filters and groups, and those along z other stages.
 //!
 //! A full `f32` product is that of both factors rounded to TF32, plus one product in `bf16` that has each factor times
@@ -13,7 +14,7 @@ use std::collections::HashMap;
 use faltung_core::Pair;
 use faltung_ptx::{Arch, Factor, Ptr, Shared, Val, Var};
 
-use super::patch::Origin;
+use super::feed::{Feed, SLOT_STATE};
 use super::{Epilogue, InputPatch, Layer, factor};
 use crate::kernels::{CHUNK, WARP};
 
@@ -27,7 +28,8 @@ pub(crate) struct Products {
     pub patch: InputPatch,
     /// Whether `f32` values are split for full precision.
     pub split: bool,
-    /// A multiple of four.
+    /// On Hopper a team has four warps, and elsewhere a block has one team.
+    pub teams: usize,
     pub warps: usize,
     /// The products that a warp makes in each step.
     pub slices: usize,
@@ -41,22 +43,20 @@ pub(crate) struct Products {
     pub epilogue: Epilogue,
 }
 
-/// A place in the block's sequence of stages.
+/// What a team works on.
 #[derive(Clone, Copy)]
-struct Cursor<'k> {
-    tile: Var<'k, i32>,
-    stage: Var<'k, i32>,
-    slot: Var<'k, i32>,
-}
-
-/// What a block works on.
-#[derive(Clone, Copy)]
-struct Share<'k> {
-    layer: Layer<'k>,
-    group: Val<'k, i32>,
-    first_stage: Val<'k, i32>,
-    stages: Val<'k, i32>,
-    tiles: Val<'k, i32>,
+pub(super) struct Share<'k> {
+    pub layer: Layer<'k>,
+    pub team: Val<'k, i32>,
+    /// The thread's number in its team.
+    pub thread: Val<'k, i32>,
+    pub group: Val<'k, i32>,
+    pub first_stage: Val<'k, i32>,
+    pub stages: Val<'k, i32>,
+    /// The first team's first tile, the distance to its next, and the tiles of the whole layer.
+    pub first_tile: Val<'k, i32>,
+    pub tile_step: Val<'k, i32>,
+    pub tiles: Val<'k, i32>,
     tiles_across: Val<'k, i32>,
 }
 
@@ -65,10 +65,15 @@ fn div_ceil(value: Val<'_, i32>, divisor: usize) -> Val<'_, i32> {
 }
 
 impl Products {
-    pub(crate) const fn threads(&self) -> usize {
+    pub(crate) const fn team_threads(&self) -> usize {
         self.warps * WARP
     }
 
+    pub(crate) const fn threads(&self) -> usize {
+        self.teams * self.team_threads()
+    }
+
+    /// The outputs in a tile.
     pub(crate) const fn outputs(&self) -> usize {
         self.warps * self.slices * ROWS
     }
@@ -86,8 +91,13 @@ impl Products {
         self.steps() * self.parts() * self.filters * STEP_BYTES
     }
 
+    pub(super) fn weight_slots(&self) -> usize {
+        self.resident.unwrap_or(self.ring)
+    }
+
     pub(crate) fn shared_bytes(&self) -> usize {
-        self.ring * self.patch.bytes() + self.resident.unwrap_or(self.ring) * self.weight_bytes()
+        self.teams * self.ring * self.patch.bytes()
+            + self.weight_slots() * (self.weight_bytes() + SLOT_STATE)
     }
 
     /// The consecutive filters whose sums a thread holds.
@@ -108,7 +118,7 @@ impl Products {
 
     /// The chunks of a patch that each thread loads.
     pub(crate) const fn loads(&self) -> usize {
-        self.patch.loaded_chunks().div_ceil(self.threads())
+        self.patch.loaded_chunks().div_ceil(self.team_threads())
     }
 
     /// The values on their way to a patch that a thread holds.
@@ -134,30 +144,22 @@ impl Products {
         (1 << 16) / (self.registers(arch) * self.threads())
     }
 
-    fn first_output<'k>(&self, share: Share<'k>, tile: Val<'k, i32>) -> Pair<Val<'k, i32>> {
+    pub(super) fn first_output<'k>(
+        &self,
+        share: Share<'k>,
+        tile: Val<'k, i32>,
+    ) -> Pair<Val<'k, i32>> {
         let ((down, across), Pair { y, x }) = (tile.div_rem(share.tiles_across), self.patch.axes);
         Pair { y: down * y.outputs as i32, x: across * x.outputs as i32 }
-    }
-
-    /// Where a stage's patch and weights lie.
-    fn places<'k>(&self, slot: Val<'k, i32>, stage: Val<'k, i32>) -> [Ptr<'k, Shared>; 2] {
-        let shared = slot.builder().shared_memory();
-        let weights =
-            if self.resident.is_some() { stage } else { slot } * self.weight_bytes() as i32;
-        [
-            shared + slot * self.patch.bytes() as i32,
-            shared.offset(self.ring * self.patch.bytes()) + weights,
-        ]
-    }
-
-    fn next_slot<'k>(&self, slot: Val<'k, i32>) -> Val<'k, i32> {
-        slot.eq(self.ring as i32 - 1).select(0, slot + 1)
     }
 
     pub(super) fn generate(&self, layer: Layer<'_>) {
         let (k, Pair { y, x }) = (layer.k, self.patch.axes);
         k.resident_blocks(self.blocks_by_registers(k.arch()));
-        let [first_tile, block_y, block_z] = k.block();
+        let ([block_x, block_y, block_z], teams) = (k.block(), self.teams as i32);
+        let (team, thread) = k.thread().div_rem(self.team_threads() as i32);
+        // A barrier whose name is not known in advance takes up all sixteen.
+        let team = if self.teams == 1 { k.constant(0) } else { team };
         let (group, filter_tile) =
             block_y.div_rem(div_ceil(layer.get(|a| &a.group_filters), self.filters));
         let first_stage = block_z * layer.get(|a| &a.block_stages);
@@ -165,83 +167,81 @@ impl Products {
         let tiles_across = div_ceil(layer.x.get(|x| &x.outputs), x.outputs);
         let tiles = div_ceil(layer.get(|a| &a.batch) * layer.y.get(|y| &y.outputs), y.outputs)
             * tiles_across;
-        let share = Share { layer, group, first_stage, stages, tiles, tiles_across };
+        let (first_tile, tile_step) = (block_x * teams, layer.get(|a| &a.blocks) * teams);
+        let share = Share {
+            layer,
+            team,
+            thread,
+            group,
+            first_stage,
+            stages,
+            first_tile,
+            tile_step,
+            tiles,
+            tiles_across,
+        };
 
-        let ahead = Cursor { tile: k.var(first_tile), stage: k.var(0), slot: k.var(0) };
-        k.repeat(0, self.ring as i32 - 1, 1, |_| self.load(share, ahead)());
-        let ((warp, lane), slot) = (k.thread().div_rem(WARP as i32), k.var(0));
+        let (warp, lane) = thread.div_rem(WARP as i32);
         let first_of = |slice: usize| warp.mul_add(self.slices as i32, slice as i32) * ROWS as i32;
-        k.repeat(first_tile, tiles, layer.get(|a| &a.blocks), |tile| {
-            let output = self.first_output(share, tile);
-            let first_pixel =
-                |slice| self.patch.first_pixel(layer, output.y, first_of(slice) + (lane & 15));
-            let pixels: Vec<_> = (0..self.slices).map(first_pixel).collect();
-            let totals: Vec<_> =
-                (0..self.slices * self.filters / 2).map(|_| k.var(0.0_f32)).collect();
-            k.repeat(0, stages, 1, |stage| {
-                k.wait_for_batches(self.ring - 2);
-                if k.arch() == Arch::Sm90a {
-                    k.publish_to_products();
-                }
-                k.barrier();
-                let [patch, weights] = self.places(slot.get(), stage);
-                let pixels: Vec<_> = pixels.iter().map(|&pixel| patch + pixel).collect();
-                self.stage(share, ahead, (&pixels, weights), &totals);
-                slot.set(self.next_slot(slot.get()));
+        let first_filter = filter_tile.mul_add(self.filters as i32, (lane & 3) * self.run() as i32);
+        // The last batch of samples may leave a block without work.
+        k.when(first_tile.lt(tiles), || {
+            let feed = Feed::start(self, share);
+            // A team past the last tile still does its part in passing the weights on.
+            k.repeat(first_tile, tiles, tile_step, |tile| {
+                let output = self.first_output(share, tile + team);
+                let first_pixel =
+                    |slice| self.patch.first_pixel(layer, output.y, first_of(slice) + (lane & 15));
+                let pixels: Vec<_> = (0..self.slices).map(first_pixel).collect();
+                let totals = self.biases(share, first_filter);
+                k.repeat(0, stages, 1, |stage| {
+                    let [patch, weights] = feed.next(stage);
+                    let pixels: Vec<_> = pixels.iter().map(|&pixel| patch + pixel).collect();
+                    self.stage(&feed, &pixels, weights, &totals);
+                });
+                let own = (0..2 * self.slices)
+                    .map(|i| first_of(i / 2) + (lane >> 2) + (i % 2 * 8) as i32);
+                self.store(share, output, own.collect(), first_filter, &totals);
             });
-            let first_filter =
-                filter_tile.mul_add(self.filters as i32, (lane & 3) * self.run() as i32);
-            let own =
-                (0..2 * self.slices).map(|i| first_of(i / 2) + (lane >> 2) + (i % 2 * 8) as i32);
-            self.store(share, output, own.collect(), first_filter, &totals);
+            k.wait_for_copies();
         });
-        k.wait_for_copies();
     }
 
-    /// Starts loading the stage at the cursor and moves that on. What it returns completes the batch of copies.
-    fn load<'k>(&self, share: Share<'k>, cursor: Cursor<'k>) -> impl FnOnce() + use<'k> {
-        let (layer, k) = (share.layer, share.layer.k);
-        let [tile, stage, slot] = [cursor.tile, cursor.stage, cursor.slot].map(Var::get);
-        let ([patch, weights], wanted) = (self.places(slot, stage), tile.lt(share.tiles));
-        let origin = Origin {
-            output: self.first_output(share, tile),
-            group: share.group,
-            stage: share.first_stage + stage,
-            wanted,
+    /// The filters that are stored together, as their distance from the thread's first and their places among the
+    /// sums of the thread's first output. Those of its second lie two further on.
+    fn runs(&self) -> Vec<(i32, Vec<usize>)> {
+        let columns: Vec<_> = (0..self.filters / 4).map(|i| i / 2 * 8 + i % 2).collect();
+        let place = |column: &usize| column / 8 * 4 + column % 2;
+        let run = |columns: &[usize]| {
+            (self.filter_in(columns[0]) as i32, columns.iter().map(place).collect())
         };
-        let finish = self.patch.load(layer, patch, origin);
+        columns.chunks(if self.vectors { self.run() } else { 1 }).map(run).collect()
+    }
 
-        let (bytes, own) = (self.weight_bytes(), k.thread() * CHUNK as i32);
-        k.when(if self.resident.is_some() { tile.eq(k.block()[0]) } else { wanted }, || {
-            let nth = k.block()[1].mul_add(layer.get(|a| &a.stages), origin.stage);
-            let (from, to) =
-                (layer.weights() + nth.widening_mul(bytes as i32) + own, weights + own);
-            for first in (0..bytes).step_by(self.threads() * CHUNK) {
-                let copy = || to.offset(first).copy_from(from.offset(first), CHUNK);
-                match bytes - first {
-                    left if left < self.threads() * CHUNK => k.when(own.lt(left as i32), copy),
-                    _ => copy(),
-                }
+    /// A tile's totals as they start.
+    fn biases<'k>(&self, share: Share<'k>, first_filter: Val<'k, i32>) -> Vec<Var<'k, f32>> {
+        let (layer, k) = (share.layer, share.layer.k);
+        let filter = share.group.mul_add(layer.get(|a| &a.group_filters), first_filter);
+        let mut slice = vec![k.constant(0.0); self.filters / 2];
+        for (further, places) in self.runs() {
+            for (bias, place) in
+                self.epilogue.biases(layer, filter + further, places.len()).into_iter().zip(places)
+            {
+                (slice[place], slice[place + 2]) = (bias, bias);
             }
-        });
-        k.end_batch();
-
-        let last = (stage + 1).eq(share.stages);
-        cursor.tile.set(tile + last.select(layer.get(|a| &a.blocks), 0));
-        cursor.stage.set(last.select(0, stage + 1));
-        cursor.slot.set(self.next_slot(slot));
-        finish
+        }
+        slice.repeat(self.slices).into_iter().map(|bias| k.var(bias)).collect()
     }
 
     /// Adds a stage to the totals, and loads another meanwhile.
     fn stage<'k>(
         &self,
-        share: Share<'k>,
-        ahead: Cursor<'k>,
-        (pixels, weights): (&[Ptr<'k, Shared>], Ptr<'k, Shared>),
+        feed: &Feed<'_, 'k>,
+        pixels: &[Ptr<'k, Shared>],
+        weights: Ptr<'k, Shared>,
         totals: &[Var<'k, f32>],
     ) {
-        let (k, mut addresses) = (share.layer.k, HashMap::new());
+        let (k, mut addresses) = (totals[0].get().builder(), HashMap::new());
         let hopper = k.arch() == Arch::Sm90a;
         let fresh = |_| if hopper { k.unset() } else { k.var(0.0) };
         let sums: Vec<_> =
@@ -296,13 +296,16 @@ impl Products {
                 );
             }
             if hopper {
-                k.finish_products(1);
+                k.end_products();
             }
-            finish.get_or_insert_with(|| self.load(share, ahead));
+            finish.get_or_insert_with(|| feed.refill());
+            if hopper {
+                k.wait_for_products(1);
+            }
         }
         finish.into_iter().for_each(|finish| finish());
         if hopper {
-            k.finish_products(0);
+            k.wait_for_products(0);
         }
         if self.split {
             totals.iter().zip(sums).for_each(|(total, sum)| total.increase(sum.get()));
@@ -365,26 +368,23 @@ impl Products {
         };
         let places: Vec<_> = own.into_iter().map(place).collect();
 
-        // Thread 0 has these columns, and each other thread the same filters some runs further on.
-        let columns: Vec<_> = (0..self.filters / 4).map(|i| i / 2 * 8 + i % 2).collect();
-        for columns in columns.chunks(if self.vectors { self.run() } else { 1 }) {
-            let further = self.filter_in(columns[0]) as i32;
-            k.when((first_filter + further).lt(group_filters), || {
-                let biases = self.epilogue.biases(layer, filter + further, columns.len());
-                for (i, &(element, exists)) in places.iter().enumerate() {
-                    let totals = &totals[i / 2 * self.filters / 2 + i % 2 * 2..];
-                    let sums: Vec<_> = columns
-                        .iter()
-                        .map(|column| totals[column / 8 * 4 + column % 2].get())
-                        .collect();
-                    let element = if self.vectors {
-                        element + further
-                    } else {
-                        output.stride(1).mul_add(further, element)
-                    };
-                    k.when(exists, || self.epilogue.store(layer, element, &sums, &biases));
-                }
-            });
+        for (further, run) in self.runs() {
+            let present = (first_filter + further).lt(group_filters);
+            for (i, &(element, exists)) in places.iter().enumerate() {
+                let totals = &totals[i / 2 * self.filters / 2 + i % 2 * 2..];
+                let element = if self.vectors {
+                    element + further
+                } else {
+                    output.stride(1).mul_add(further, element)
+                };
+                k.when(present & exists, || {
+                    self.epilogue.store(
+                        layer,
+                        element,
+                        run.iter().map(|&place| totals[place].get()),
+                    )
+                });
+            }
         }
     }
 }
