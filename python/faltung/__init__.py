@@ -10,9 +10,11 @@ True
 
 from faltung import vm
 from faltung._filters import box, convolve, correlate, gaussian, pad, separable
+from faltung._layer import Conv2d
 from faltung._native import __version__, devices, get_threads, last_plan, set_threads
 
 __all__ = [
+    "Conv2d",
     "__version__",
     "box",
     "convolve",

@@ -7,6 +7,12 @@ from faltung._options import Array, Options
 from faltung._weights import ComplexKernel
 
 
+def require_device(x: CudaArray, device: object) -> None:
+    """Refuses a `device=` that is not where `x` is."""
+    if device is not None and str(device) not in ("auto", "cuda", f"cuda:{x.device}"):
+        raise ValueError(f"x is on cuda:{x.device}: move it to compute on {device!r}")
+
+
 def apply(
     library: Library, x: Array, kernel: Kernel | ComplexKernel, options: Options, dtype: str
 ) -> Array:
@@ -19,9 +25,7 @@ def apply(
             supported = ", ".join([*ENGINE_TYPES, "float16", "bfloat16"])
             raise TypeError(f"an array in GPU memory must hold one of {supported}, not {name}")
     source = CudaArray(library.export(x))
-    device = options.get("device")
-    if device is not None and str(device) not in ("auto", "cuda", f"cuda:{source.device}"):
-        raise ValueError(f"x is on cuda:{source.device}: move it to compute on {device!r}")
+    require_device(source, options.get("device"))
 
     out = options.get("out")
     if out is None:

@@ -30,7 +30,7 @@ pub fn emit_ptx(filter: &Filter, input: Layout, arch: Arch) -> Result<Vec<(&'sta
     Target::typical(arch).emit(&Problem::new(filter, input, filter.output_layout(input)?)?)
 }
 
-fn needs_gpu(device: Device) -> Error {
+pub(crate) fn needs_gpu(device: Device) -> Error {
     Error::Invalid(format!("device arrays need a GPU, and this is \"{device}\""))
 }
 

@@ -27,26 +27,32 @@
 //! # Ok::<(), faltung::Error>(())
 //! ```
 //!
+//! Convolution layers are [`Conv2d`], which [`Engine::apply_layer`] runs.
+//!
 //! # Features
 //! - `gpu` (default): NVIDIA GPUs and the PTX virtual machine. It needs no CUDA to build, and only the driver to
 //!   run.
 //! - `image`, `ndarray`: views of those crates' arrays, in [`interop`].
+//! - `safetensors`: `Conv2d::from_safetensors`.
 
 mod device;
 mod engine;
 #[cfg(feature = "gpu")]
 mod gpu;
 pub mod interop;
+mod layer;
 mod plan;
 
 pub use device::{Device, devices};
 pub use engine::Engine;
 pub use faltung_core::{
-    Algorithm, Arithmetic, Axis, Border, DType, Element, Error, Filter, Image, Kernel, Layout,
-    Method, Mode, Nan, Pair, Recipe, Result, Shape, Strides, View, ViewMut, with_element,
+    Activation, Algorithm, Arithmetic, Axis, Border, Conv2d, DType, Element, Error, Filter, Format,
+    Image, Kernel, LayerOptions, Layout, Method, Mode, Nan, Padding, Pair, Precision, Real, Recipe,
+    Result, Shape, Strides, Value, View, ViewMut, bf16, f16, with_element,
 };
 #[cfg(feature = "gpu")]
 pub use faltung_gpu::{Arch, DeviceImage, DeviceView, DeviceViewMut};
 #[cfg(feature = "gpu")]
 pub use gpu::emit_ptx;
+pub use layer::LayerPlan;
 pub use plan::Plan;

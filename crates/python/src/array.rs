@@ -38,6 +38,15 @@ impl Array {
         order
     }
 
+    /// Whether the elements follow each other without gaps, the last dimension's first.
+    pub fn is_contiguous(&self) -> bool {
+        let mut steps = self.shape.iter().zip(&self.strides).rev().filter(|&(&side, _)| side > 1);
+        let packed = |len: usize, (&side, &stride): (&usize, &isize)| {
+            (stride == len as isize).then(|| len.saturating_mul(side))
+        };
+        self.len() == 0 || steps.try_fold(1, packed).is_some()
+    }
+
     fn bytes(&self) -> Range<i128> {
         let (origin, size) = (i128::from(self.address), self.dtype.size() as i128);
         let mut bytes = origin..origin + size;

@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyDict};
 
 use crate::array::{Array, Dims, contiguous_strides, element_type};
-use crate::error::{guard, invalid};
+use crate::error::{Result, guard, invalid};
 use crate::kernel::Kernel;
 use crate::options::Options;
 use crate::plans::{self, Request};
@@ -16,12 +16,27 @@ use crate::walk::Walk;
 /// An array in GPU memory, which another library owns.
 #[pyclass(frozen, module = "faltung._native")]
 pub struct CudaArray {
-    array: Array,
+    pub array: Array,
+    /// The name of the 16-bit float whose bits the array holds, if it does.
+    half: Option<&'static str>,
     /// The GPU's ordinal.
     #[pyo3(get)]
     device: usize,
     /// It is never marked as used, so it gives the array back when it is dropped.
     _capsule: Py<PyCapsule>,
+}
+
+impl CudaArray {
+    /// The GPU that both this input and `out` are on.
+    pub fn shared_device(&self, out: &Self) -> Result<Device> {
+        if self.device != out.device {
+            return invalid(format!(
+                "x is on cuda:{}, but out on cuda:{}",
+                self.device, out.device
+            ));
+        }
+        Ok(Device::Cuda(self.device))
+    }
 }
 
 #[pymethods]
@@ -36,7 +51,13 @@ impl CudaArray {
             {
                 return invalid("the array is not in the memory of an NVIDIA GPU");
             }
+            let half = match (tensor.dtype.code, tensor.dtype.bits) {
+                (DLDataTypeCode::FLOAT, 16) => Some("float16"),
+                (DLDataTypeCode::BFLOAT, 16) => Some("bfloat16"),
+                _ => None,
+            };
             let kind = match tensor.dtype.code {
+                _ if half.is_some() => b'u',
                 DLDataTypeCode::INT => b'i',
                 DLDataTypeCode::UINT => b'u',
                 DLDataTypeCode::FLOAT => b'f',
@@ -63,14 +84,20 @@ impl CudaArray {
                 return invalid("the array is not aligned for its type: pass a copy");
             }
             let array = Array { address, dtype, shape, strides };
-            Ok(Self { array, device: tensor.device.device_id as usize, _capsule: capsule.unbind() })
+            Ok(Self {
+                array,
+                half,
+                device: tensor.device.device_id as usize,
+                _capsule: capsule.unbind(),
+            })
         })
     }
 
     /// As NumPy names it.
     #[getter]
     fn dtype(&self, py: Python<'_>) -> String {
-        with_element!(self.array.dtype, T => numpy::dtype::<T>(py)).to_string()
+        let plain = || with_element!(self.array.dtype, T => numpy::dtype::<T>(py)).to_string();
+        self.half.map_or_else(plain, str::to_owned)
     }
 
     #[getter]
@@ -82,6 +109,11 @@ impl CudaArray {
     #[getter]
     fn order(&self) -> Vec<usize> {
         self.array.order().into_vec()
+    }
+
+    #[getter]
+    fn contiguous(&self) -> bool {
+        self.array.is_contiguous()
     }
 }
 
@@ -99,11 +131,8 @@ pub fn filter_cuda(
 ) -> PyResult<bool> {
     guard(|| {
         let py = options.py();
-        if x.device != out.device {
-            return invalid(format!("x is on cuda:{}, but out on cuda:{}", x.device, out.device));
-        }
         let mut options = Options::new(kernel, options)?;
-        options.device = Device::Cuda(x.device);
+        options.device = x.shared_device(out)?;
         let (axes, shape) = options.resolve(&x.array.shape)?;
         out.array.require_output(&shape)?;
         if out.array.len() == 0 {

@@ -6,6 +6,7 @@ mod cuda;
 mod error;
 mod host;
 mod kernel;
+mod layer;
 mod options;
 mod plans;
 mod vm;
@@ -19,6 +20,8 @@ mod _native {
     use crate::host::filter_host;
     #[pymodule_export]
     use crate::kernel::Kernel;
+    #[pymodule_export]
+    use crate::layer::Layer;
     #[pymodule_export]
     use crate::options::result_shape;
     #[pymodule_export]

@@ -41,10 +41,7 @@ impl<'py> Options<'py> {
                 "device" => device = value.str()?.to_str()?.parse()?,
                 "dtype" => dtype = Some(value),
                 "out" => out = Some(value),
-                _ => {
-                    let message = format!("unexpected keyword argument '{name}'");
-                    return Err(PyTypeError::new_err(message).into());
-                }
+                _ => return unexpected(name),
             }
         }
         Ok(Self { filter, cval, device, dtype, out, axes })
@@ -93,6 +90,10 @@ pub fn result_shape<'py>(
 /// Reads the argument of the given name.
 type Reader<T> = fn(&str, &Bound<'_, PyAny>) -> Result<T>;
 
+pub fn unexpected<T>(keyword: &str) -> Result<T> {
+    Err(PyTypeError::new_err(format!("unexpected keyword argument '{keyword}'")).into())
+}
+
 fn wrong_type<T>(name: &str, expected: &str, value: &Bound<'_, PyAny>) -> Result<T> {
     Err(PyTypeError::new_err(format!("{name} must be {expected}, not {value:?}")).into())
 }
@@ -104,7 +105,7 @@ fn text<'a>(name: &str, value: &'a Bound<'_, PyAny>) -> Result<&'a str> {
     }
 }
 
-fn named<T: std::str::FromStr<Err = Error>>(name: &str, value: &Bound<'_, PyAny>) -> Result<T> {
+pub fn named<T: std::str::FromStr<Err = Error>>(name: &str, value: &Bound<'_, PyAny>) -> Result<T> {
     Ok(text(name, value)?.parse()?)
 }
 
@@ -135,7 +136,7 @@ pub fn count(name: &str, value: &Bound<'_, PyAny>) -> Result<usize> {
     count.try_into().or_else(|_| invalid(format!("{name} must not be negative, but is {count}")))
 }
 
-fn is_sequence(value: &Bound<'_, PyAny>) -> bool {
+pub fn is_sequence(value: &Bound<'_, PyAny>) -> bool {
     use numpy::{PyUntypedArray, PyUntypedArrayMethods};
     value.is_instance_of::<PyTuple>()
         || value.is_instance_of::<PyList>()
@@ -143,7 +144,7 @@ fn is_sequence(value: &Bound<'_, PyAny>) -> bool {
 }
 
 /// Exactly two values.
-fn both<T>(name: &str, value: &Bound<'_, PyAny>, read: Reader<T>) -> Result<Pair<T>> {
+pub fn both<T>(name: &str, value: &Bound<'_, PyAny>, read: Reader<T>) -> Result<Pair<T>> {
     if !is_sequence(value) {
         return wrong_type(name, "a pair", value);
     }

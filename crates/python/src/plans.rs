@@ -15,14 +15,14 @@ use crate::walk::Walk;
 const RECENT_PLANS: usize = 16;
 
 /// 0 stands for all cores.
-static THREADS: AtomicUsize = AtomicUsize::new(0);
+pub static THREADS: AtomicUsize = AtomicUsize::new(0);
 /// Newest first.
 static RECENT: Mutex<Vec<Entry>> = Mutex::new(Vec::new());
 /// A CUDA graph may refer to a plan's device memory, and nothing tells us when the graph is gone.
 static IN_GRAPHS: Mutex<Vec<Entry>> = Mutex::new(Vec::new());
 
 thread_local! {
-    static LAST_PLAN: RefCell<Option<Arc<str>>> = const { RefCell::new(None) };
+    pub static LAST_PLAN: RefCell<Option<Arc<str>>> = const { RefCell::new(None) };
 }
 
 /// All that a plan depends on, cheapest to compare first.
@@ -57,12 +57,7 @@ impl Request {
     }
 
     pub fn engine(&self) -> faltung::Result<Engine> {
-        let engine = Engine::open(self.device)?.threads(self.threads);
-        Ok(match self.stream {
-            // SAFETY: the array's library gave this as its current stream on the device.
-            Some(stream) => unsafe { engine.on_stream(stream) },
-            None => engine,
-        })
+        engine(self.device, self.stream, self.threads)
     }
 
     fn plan(self) -> faltung::Result<Entry> {
@@ -72,8 +67,17 @@ impl Request {
     }
 }
 
+pub fn engine(device: Device, stream: Option<usize>, threads: usize) -> faltung::Result<Engine> {
+    let engine = Engine::open(device)?.threads(threads);
+    Ok(match stream {
+        // SAFETY: the array's library gave this as its current stream on the device.
+        Some(stream) => unsafe { engine.on_stream(stream) },
+        None => engine,
+    })
+}
+
 /// Taking the token keeps the lock inside the GIL, so a fork never copies it while it is held.
-fn lock<'a>(_: Python<'_>, entries: &'a Mutex<Vec<Entry>>) -> MutexGuard<'a, Vec<Entry>> {
+pub fn lock<'a, T>(_: Python<'_>, entries: &'a Mutex<T>) -> MutexGuard<'a, T> {
     entries.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -113,7 +117,7 @@ pub fn get_for_graph(py: Python<'_>, request: Request) -> Result<Arc<Plan>> {
     find_or_plan(py, &IN_GRAPHS, usize::MAX, request, false)
 }
 
-/// What the planner chose for this thread's latest filter, or None before the first.
+/// What the planner chose for this thread's latest filter or layer, or None before the first.
 #[pyfunction]
 pub fn last_plan() -> Option<String> {
     LAST_PLAN.with_borrow(|description| description.as_deref().map(str::to_owned))

@@ -1,5 +1,7 @@
 //! What a Conv2d layer means, independent of the device that runs it.
 
+#[cfg(feature = "safetensors")]
+mod load;
 mod options;
 mod problem;
 
@@ -207,6 +209,20 @@ impl Conv2d {
         pack: impl FnOnce() -> Result<Vec<u8>>,
     ) -> Result<Arc<Vec<u8>>> {
         self.packed.get_or_make(order, || Ok((Arc::new(pack()?), 1)))
+    }
+
+    /// Fails if the options suit no input at all.
+    pub fn check_options(&self) -> Result<()> {
+        let (LayerOptions { stride, dilation, groups, .. }, filters) =
+            (self.options, self.shape[0]);
+        require!(
+            filters.is_multiple_of(groups),
+            "{groups} groups do not divide the {filters} filters"
+        );
+        for (name, Pair { y, x }) in [("stride", stride), ("dilation", dilation)] {
+            require!(y > 0 && x > 0, "the {name} must be at least 1, not ({y}, {x})");
+        }
+        Ok(())
     }
 
     /// The output's shape for an input's, both in the layer's [`Format`].

@@ -65,6 +65,22 @@ impl Activation {
     /// The slope of [`LeakyRelu`](Self::LeakyRelu) below zero, as in PyTorch.
     pub const LEAK: f32 = 0.01;
 
+    /// The `P` of `erfc(z) = t · exp(P(t) - z²)` with `t = 1 / (1 + z / 2)`, lowest power first. It is the fit of
+    /// Numerical Recipes, good to a relative 1.2e-7, from which the back ends get [`Gelu`](Self::Gelu).
+    #[doc(hidden)]
+    pub const ERFC: [f32; 10] = [
+        -1.265_512_2,
+        1.000_023_7,
+        0.374_091_96,
+        0.096_784_18,
+        -0.186_288_06,
+        0.278_868_07,
+        -1.135_204,
+        1.488_515_9,
+        -0.822_152_23,
+        0.170_872_77,
+    ];
+
     /// Whether an output depends on other sums than its own. Those are kept in `f32` until the softmax is taken.
     pub const fn is_softmax(self) -> bool {
         matches!(self, Self::Softmax | Self::SoftmaxChannels)

@@ -28,10 +28,7 @@ impl LayerProblem {
         let LayerOptions { stride, padding, dilation, groups, format, .. } = *layer.options();
         let ([batch, channels, height, width], [filters, depth, rows, columns]) =
             (format.to_nchw(input), layer.weight_shape());
-        require!(
-            groups > 0 && filters % groups == 0,
-            "{groups} groups do not divide the {filters} filters"
-        );
+        layer.check_options()?;
         require!(
             channels % groups == 0,
             "{groups} groups do not divide the input's {channels} channels"

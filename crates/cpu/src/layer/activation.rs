@@ -14,11 +14,11 @@ pub(super) fn at_least<S: Simd>(x: S::f32s, floor: S::f32s) -> S::f32s {
     x.simd_lt(floor).select(floor, x)
 }
 
-/// The coefficients start with the highest power's.
+/// The coefficients start with the lowest power's.
 #[inline(always)]
 fn polynomial<S: Simd, const N: usize>(x: S::f32s, coefficients: [f32; N]) -> S::f32s {
-    let mut sum = S::f32s::splat(x.token(), coefficients[0]);
-    for &coefficient in &coefficients[1..] {
+    let mut sum = S::f32s::splat(x.token(), coefficients[N - 1]);
+    for &coefficient in coefficients[..N - 1].iter().rev() {
         sum = sum.mul_add(x, coefficient);
     }
     sum
@@ -32,7 +32,7 @@ pub(super) fn exp<S: Simd>(x: S::f32s) -> S::f32s {
     /// ln 2, in a part whose small multiples are exact and the rest.
     const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
     const TAYLOR: [f32; 8] =
-        [1.0 / 5040.0, 1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0];
+        [1.0, 1.0, 0.5, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0, 1.0 / 5040.0];
     let zero = S::f32s::splat(x.token(), 0.0);
     let bounded = at_least::<S>(x, zero - 87.0);
     let rounded = bounded.mul_add(LOG2_E, ROUNDER);
@@ -48,24 +48,12 @@ fn sigmoid<S: Simd>(x: S::f32s) -> S::f32s {
     x.simd_lt(0.0).select(small, S::f32s::splat(x.token(), 1.0)) / (small + 1.0)
 }
 
-/// The normal distribution, from Press and Teukolsky's fit of erfc, whose relative error is 1.2e-7 throughout.
+/// The normal distribution, with a small relative error in its lower tail too.
 #[inline(always)]
 fn normal<S: Simd>(x: S::f32s) -> S::f32s {
-    const FIT: [f32; 10] = [
-        0.170_872_77,
-        -0.822_152_23,
-        1.488_515_9,
-        -1.135_204,
-        0.278_868_07,
-        -0.186_288_06,
-        0.096_784_18,
-        0.374_091_96,
-        1.000_023_7,
-        -1.265_512_2,
-    ];
     let one = S::f32s::splat(x.token(), 1.0);
     let t = one / x.abs().mul_add(0.5 * FRAC_1_SQRT_2, one);
-    let tail = t * 0.5 * exp::<S>((x * -0.5).mul_add(x, polynomial::<S, 10>(t, FIT)));
+    let tail = t * 0.5 * exp::<S>((x * -0.5).mul_add(x, polynomial::<S, 10>(t, Activation::ERFC)));
     x.simd_lt(0.0).select(tail, one - tail)
 }
 
