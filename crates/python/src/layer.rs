@@ -36,6 +36,8 @@ macro_rules! with_value {
 
 /// The input's shape, the device, its stream and the threads.
 type Request = ([usize; 4], Device, Option<usize>, usize);
+/// A plan with what it was made for, and its description.
+type Entry = (Request, Arc<LayerPlan>, Arc<str>);
 
 /// Weights, options and the plans of recent calls.
 #[pyclass(frozen, module = "faltung._native")]
@@ -43,8 +45,8 @@ pub struct Layer {
     layer: Conv2d,
     /// Where host arrays are computed.
     device: Device,
-    /// Newest first, each with its description.
-    plans: Mutex<Vec<(Request, Arc<LayerPlan>, Arc<str>)>>,
+    /// Newest first.
+    plans: Mutex<Vec<Entry>>,
 }
 
 fn narrowed<T: Value>(shape: [usize; 4], weight: &[f32], bias: Option<&[f32]>) -> Result<Conv2d> {
