@@ -68,6 +68,7 @@ fn each_method_is_taken_where_it_pays() {
         &LayerCase { stride: (2, 2), ..LayerCase::new([1, 3, 40, 50], 64, (7, 7)) },
         "GEMM",
     );
+    check_everywhere(&LayerCase { stride: (2, 2), ..plain([2, 100, 19, 24], 128) }, "at stride 2");
     for side in [3, 5, 6, 7, 31] {
         let case = LayerCase::new([2, 35, 20, 28], 35, (side, side));
         check_everywhere(
@@ -83,6 +84,14 @@ fn winograd_keeps_full_precision_at_any_depth_and_scale() {
         let case =
             LayerCase { scale, bias: false, ..LayerCase::new([1, 2048, 12, 12], 16, (3, 3)) };
         assert!(check(SimdLevel::available()[0], &case).contains("F(4x4"));
+    }
+}
+
+#[test]
+fn tensors_beyond_the_cache_match_the_oracle() {
+    for (groups, &format) in [1, 4].into_iter().zip(Format::ALL) {
+        let case = LayerCase { groups, format, ..LayerCase::new([2, 4, 500, 540], 4, (1, 2)) };
+        check(SimdLevel::available()[0], &case);
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod engine {
     pub mod bad_input;
+    pub mod layers;
     pub mod pitfalls;
     pub mod planning;
     pub mod transforms;

@@ -128,14 +128,17 @@ impl Conv2d {
         padding: Padding;
         /// Spreads the taps n pixels apart.
         dilation: Pair<usize>;
-        /// Splits the channels and the filters into groups that see only each other.
-        groups: usize;
         /// What follows the bias.
         activation: Activation;
         /// The order of the input's and the output's dimensions.
         format: Format;
         /// How exactly `f32` is multiplied.
         precision: Precision;
+    }
+
+    /// Splits the channels and the filters into groups that see only each other.
+    pub fn groups(self, groups: usize) -> Self {
+        Self { options: LayerOptions { groups, ..self.options }, ..self }
     }
 
     /// Adds one value for each filter.

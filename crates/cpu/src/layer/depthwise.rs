@@ -42,7 +42,11 @@ pub(super) fn cycles(problem: &LayerProblem, lanes: usize) -> f64 {
         return f64::INFINITY;
     }
     let vectors = batch * y.output * x.output * channels.div_ceil(lanes);
-    vectors as f64 * (0.5 * (y.taps * x.taps) as f64 + 8.0)
+    vectors as f64 * vector_cycles(problem) as f64
+}
+
+const fn vector_cycles(problem: &LayerProblem) -> usize {
+    problem.y.taps * problem.x.taps / 2 + 8
 }
 
 pub(super) fn build(setup: &mut Setup) -> Result<Built> {
@@ -53,16 +57,14 @@ pub(super) fn build(setup: &mut Setup) -> Result<Built> {
     let across = x.output.div_ceil(run).min(WIDEST / run);
     // Interleaved channels are read in long pieces, as far as that leaves room for rows enough to repay the halo.
     let line_bytes = 4 * lanes * Span::new(x, across * run).len();
-    let least_rows = (3 * y.taps).min(y.output);
-    let (all, fitting) = (
-        channels.div_ceil(lanes),
-        BLOCK_BYTES * 3 / 2 / (line_bytes * Span::new(y, least_rows).len()),
-    );
+    let least_rows = (3 * y.taps).div_ceil(y.stride).min(y.output);
+    let (all, fitting) =
+        (channels.div_ceil(lanes), 3 * BLOCK_BYTES / (line_bytes * Span::new(y, least_rows).len()));
     let vectors = match setup.problem.layer.options().format {
         Format::Nchw => 1,
         Format::Nhwc => all.div_ceil(all.div_ceil(fitting.max(1))),
     };
-    let rows = (BLOCK_BYTES / 4 / (line_bytes * vectors * y.stride.min(y.taps))).max(least_rows);
+    let rows = (BLOCK_BYTES / 2 / (line_bytes * vectors * y.stride.min(y.taps))).max(least_rows);
     let wishes = Wishes {
         cell: [1, run],
         most_cells: rows * across,
@@ -201,6 +203,7 @@ impl Depthwise {
                 let to = i * target.strides[1] + x * target.strides[2];
                 for (v, panel) in panels.clone().enumerate() {
                     let lane = v * S::f32s::LEN;
+                    job.ahead.fetch(RUN * vector_cycles(&setup.problem));
                     // SAFETY: the window and the target hold the block.
                     unsafe {
                         let to =
@@ -234,10 +237,16 @@ impl Depthwise {
 }
 
 impl Method for Depthwise {
+    fn part(&self, setup: &Setup, part: usize) -> [Range<usize>; 2] {
+        let width = self.vectors * setup.lanes;
+        let channels = part * width..setup.problem.channels.min((part + 1) * width);
+        [channels.clone(), channels]
+    }
+
     unsafe fn compute(&self, setup: &Setup, job: &Job) {
         let (block, first) = (&job.block, job.part * self.vectors);
         let end = self.weights.panels.count().min(first + self.vectors);
-        let channels = first * setup.lanes..setup.problem.channels.min(end * setup.lanes);
+        let [channels, _] = self.part(setup, job.part);
         let mut target = self.sink.target(setup, job, channels.start);
         // SAFETY: the window is made for the whole runs of the largest block.
         unsafe {

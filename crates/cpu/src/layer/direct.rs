@@ -2,6 +2,7 @@
 //! The terms are a table of offsets, so three channels cost three channels' work.
 
 use std::fmt;
+use std::ops::Range;
 
 use faltung_core::{Format, LayerProblem, Real, Result};
 
@@ -14,7 +15,7 @@ use super::{BLOCK_BYTES, Built, Job, Method, Setup};
 use crate::scratch::Buffer;
 
 /// Beyond this many pixels a block gains nothing more from its weights.
-const MOST_PIXELS: usize = 256;
+const MOST_PIXELS: usize = 512;
 const LEAST_PIXELS: usize = 48;
 
 struct Direct {
@@ -92,6 +93,10 @@ fn offsets([a, b, c]: [(usize, usize); 3]) -> Vec<usize> {
 }
 
 impl Method for Direct {
+    fn part(&self, setup: &Setup, part: usize) -> [Range<usize>; 2] {
+        [0..if part == 0 { setup.problem.channels } else { 0 }, self.weights.panels.filters(part)]
+    }
+
     unsafe fn compute(&self, setup: &Setup, job: &Job) {
         let (problem, block, panels) = (&setup.problem, &job.block, self.weights.panels);
         let input = if let Some((window, buffer)) = self.windows {
@@ -122,7 +127,7 @@ impl Method for Direct {
         };
         // SAFETY: a block's pixels are consecutive, so a smaller one has the first of the largest one's offsets.
         unsafe {
-            product.compute(setup.level);
+            product.compute(setup.level, &job.ahead);
             self.sink.finish(setup, job, filters);
         }
     }

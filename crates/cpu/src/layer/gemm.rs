@@ -4,6 +4,7 @@
 use fearless_simd::prelude::*;
 
 use super::activation::at_least;
+use super::ahead::Ahead;
 use super::weights::Panels;
 use crate::SimdLevel;
 use crate::level::vectorized;
@@ -44,7 +45,7 @@ pub(super) struct Product<'a> {
 impl Product<'_> {
     /// # Safety
     /// All that the formula names is readable, the sums are writable, and the width is one of [`panels`].
-    pub unsafe fn compute(&self, level: SimdLevel) {
+    pub unsafe fn compute(&self, level: SimdLevel, ahead: &Ahead) {
         let count = self.terms.len().div_ceil(MAX_TERMS);
         let len = self.terms.len().div_ceil(count);
         for (i, terms) in self.terms.chunks(len).enumerate() {
@@ -55,27 +56,27 @@ impl Product<'_> {
             let weights = self.weights.wrapping_add(i * len * self.width);
             let chunk = &Product { terms, weights, bias, floor, ..*self };
             // SAFETY: the caller's promise.
-            vectorized!(level, simd => unsafe { any_width(simd, chunk, bias_pitch) });
+            vectorized!(level, simd => unsafe { any_width(simd, chunk, bias_pitch, ahead) });
         }
     }
 }
 
 #[inline(always)]
-unsafe fn any_width<S: Simd>(simd: S, product: &Product, bias_pitch: usize) {
+unsafe fn any_width<S: Simd>(simd: S, product: &Product, bias_pitch: usize, ahead: &Ahead) {
     // SAFETY: the promise of `compute`.
     unsafe {
         match product.width / S::f32s::LEN {
             4 if const { S::f32s::LEN == 16 } => {
-                all_rows::<S, 4, 6, 5, 4>(simd, product, bias_pitch)
+                all_rows::<S, 4, 6, 5, 4>(simd, product, bias_pitch, ahead)
             }
             3 if const { S::f32s::LEN == 16 } => {
-                all_rows::<S, 3, 8, 7, 5>(simd, product, bias_pitch)
+                all_rows::<S, 3, 8, 7, 5>(simd, product, bias_pitch, ahead)
             }
             2 if const { S::f32s::LEN == 16 } => {
-                all_rows::<S, 2, 8, 7, 5>(simd, product, bias_pitch)
+                all_rows::<S, 2, 8, 7, 5>(simd, product, bias_pitch, ahead)
             }
-            2 => all_rows::<S, 2, 6, 5, 4>(simd, product, bias_pitch),
-            _ => all_rows::<S, 1, 8, 8, 8>(simd, product, bias_pitch),
+            2 => all_rows::<S, 2, 6, 5, 4>(simd, product, bias_pitch, ahead),
+            _ => all_rows::<S, 1, 8, 8, 8>(simd, product, bias_pitch, ahead),
         }
     }
 }
@@ -92,16 +93,18 @@ unsafe fn all_rows<
     simd: S,
     product: &Product,
     bias_pitch: usize,
+    ahead: &Ahead,
 ) {
     let (len, row_bytes) = (product.rows.len(), 4 * VECTORS * S::f32s::LEN);
     let blocks = len.div_ceil(TALL);
     // The weights that follow these are fetched meanwhile, a little with each term.
     let step = row_bytes.div_ceil(blocks).min(VECTORS.div_ceil(2) * LINE);
-    let mut ahead = product.weights.cast::<u8>().wrapping_add(product.terms.len() * row_bytes);
+    let mut coming = product.weights.cast::<u8>().wrapping_add(product.terms.len() * row_bytes);
     let (height, taller) = (len / blocks, len % blocks);
     let mut first = 0;
     for block in 0..blocks {
         let rows = &product.rows[first..][..height + usize::from(block < taller)];
+        ahead.fetch(rows.len() * VECTORS * (product.terms.len() + 4) / 2);
         let part = Product {
             rows,
             bias: product.bias.wrapping_add(first * bias_pitch),
@@ -111,15 +114,15 @@ unsafe fn all_rows<
         // SAFETY: the promise of `compute`.
         unsafe {
             if const { MIDDLE == TALL } || rows.len() > MIDDLE {
-                multiply::<S, VECTORS, TALL>(simd, &part, bias_pitch, (ahead, step));
+                multiply::<S, VECTORS, TALL>(simd, &part, bias_pitch, (coming, step));
             } else if rows.len() > SHORT {
-                multiply::<S, VECTORS, MIDDLE>(simd, &part, bias_pitch, (ahead, step));
+                multiply::<S, VECTORS, MIDDLE>(simd, &part, bias_pitch, (coming, step));
             } else {
-                multiply::<S, VECTORS, SHORT>(simd, &part, bias_pitch, (ahead, step));
+                multiply::<S, VECTORS, SHORT>(simd, &part, bias_pitch, (coming, step));
             }
         }
         first += rows.len();
-        ahead = ahead.wrapping_add(step * product.terms.len());
+        coming = coming.wrapping_add(step * product.terms.len());
     }
 }
 
@@ -129,7 +132,7 @@ unsafe fn multiply<S: Simd, const VECTORS: usize, const ROWS: usize>(
     simd: S,
     product: &Product,
     bias_pitch: usize,
-    (mut ahead, step): (*const u8, usize),
+    (mut coming, step): (*const u8, usize),
 ) {
     let (lanes, zero) = (S::f32s::LEN, S::f32s::splat(simd, 0.0));
     let mut sums = [[zero; VECTORS]; ROWS];
@@ -147,8 +150,8 @@ unsafe fn multiply<S: Simd, const VECTORS: usize, const ROWS: usize>(
                 *weight = load(simd, next.add(v * lanes).cast());
             }
             next = next.add(VECTORS * lanes);
-            prefetch_bytes(ahead, VECTORS.div_ceil(2) * LINE);
-            ahead = ahead.wrapping_add(step);
+            prefetch_bytes(coming, VECTORS.div_ceil(2) * LINE);
+            coming = coming.wrapping_add(step);
             for i in 0..ROWS {
                 let value = S::f32s::splat(simd, rows[i].add(term).read());
                 for v in 0..VECTORS {

@@ -2,6 +2,7 @@
 //! [`sink`] deal with types, layouts and padding on the way in and out.
 
 mod activation;
+mod ahead;
 mod blocks;
 mod depthwise;
 mod direct;
@@ -9,17 +10,21 @@ mod gemm;
 mod moves;
 mod sink;
 mod softmax;
+mod tiles;
 mod weights;
 mod window;
 mod winograd;
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::Mutex;
 
 use faltung_core::{LayerProblem, Real, Result};
 
+use self::ahead::Ahead;
 use self::blocks::{Block, Blocks, Queue};
 use self::moves::Values;
+use self::tiles::{Large, Small, Strided};
 use crate::scratch::{Scratch, Space, allocate};
 use crate::{Cpu, SimdLevel, cost, pool};
 
@@ -27,9 +32,14 @@ use crate::{Cpu, SimdLevel, cost, pool};
 const CYCLE_SECONDS: f64 = 0.3e-9;
 /// How much of the second-level cache a block's input may take.
 const BLOCK_BYTES: usize = 256 << 10;
+/// Tensors up to this size together are expected in the last-level cache.
+const CACHED_BYTES: usize = 16 << 20;
 
 /// A way to compute a layer. A job is one part of the filters on one block of the output.
 trait Method: fmt::Display + Send + Sync {
+    /// The channels that a part reads beyond those of the part before it, and its filters.
+    fn part(&self, setup: &Setup, part: usize) -> [Range<usize>; 2];
+
     /// # Safety
     /// The tensors are the problem's, the scratch is this thread's own, and no other thread has this job.
     unsafe fn compute(&self, setup: &Setup, job: &Job);
@@ -55,6 +65,7 @@ struct Job {
     part: usize,
     /// Whether this thread's last job had the same block, so that the scratch still holds its input.
     repeats_block: bool,
+    ahead: Ahead,
 }
 
 /// A layer prepared for one input shape, which runs any number of times and from any number of threads at once.
@@ -62,6 +73,8 @@ pub struct LayerPlan {
     setup: Setup,
     blocks: Blocks,
     method: Box<dyn Method>,
+    /// What a job is expected to take, if the tensors are large enough to be worth fetching ahead.
+    job_cycles: Option<f64>,
     large_scratch: Mutex<Vec<u8>>,
 }
 
@@ -71,18 +84,23 @@ impl Cpu {
         let (level, lanes) = (self.level(), self.level().bytes() / size_of::<f32>());
         // The thread count has no say in the method, and so none in the bits.
         type Build = fn(&mut Setup) -> Result<Built>;
-        let methods: [(f64, Build); 4] = [
+        let methods: [(f64, Build); 5] = [
             (direct::cycles(&problem, lanes), direct::build),
             (depthwise::cycles(&problem, lanes), depthwise::build),
-            (winograd::cycles(&problem, lanes, 2), winograd::build::<2>),
-            (winograd::cycles(&problem, lanes, 4), winograd::build::<4>),
+            (winograd::cycles::<Small>(&problem, lanes), winograd::build::<Small>),
+            (winograd::cycles::<Large>(&problem, lanes), winograd::build::<Large>),
+            (winograd::cycles::<Strided>(&problem, lanes), winograd::build::<Strided>),
         ];
         let (cycles, build) =
             methods.into_iter().fold(methods[0], |a, b| if b.0 < a.0 { b } else { a });
         let threads = cost::threads_awake(self, cycles * CYCLE_SECONDS);
         let mut setup = Setup { problem, level, lanes, threads, space: Space::default() };
         let (blocks, method) = build(&mut setup)?;
-        Ok(LayerPlan { setup, blocks, method, large_scratch: Mutex::default() })
+        let tensors = [setup.problem.input_nchw(), setup.problem.output_nchw()];
+        let values: usize = tensors.iter().map(|shape| shape.iter().product::<usize>()).sum();
+        let job_cycles = (values * setup.problem.layer.real().size() > CACHED_BYTES)
+            .then(|| cycles / blocks.jobs() as f64);
+        Ok(LayerPlan { setup, blocks, method, job_cycles, large_scratch: Mutex::default() })
     }
 }
 
@@ -90,6 +108,15 @@ impl LayerPlan {
     /// What it computes.
     pub const fn problem(&self) -> &LayerProblem {
         &self.setup.problem
+    }
+
+    fn ahead(&self, tensors: [Values; 2], job: usize) -> Ahead {
+        let Some(cycles) = self.job_cycles.filter(|_| job < self.blocks.jobs()) else {
+            return Ahead::default();
+        };
+        let block = self.blocks.block(job / self.blocks.parts);
+        let ranges = self.method.part(&self.setup, job % self.blocks.parts);
+        Ahead::new(&self.setup, tensors, &block, ranges, 0.8 * cycles)
     }
 
     /// Computes the layer on the bytes of contiguous tensors, which are aligned for their values.
@@ -120,7 +147,9 @@ impl LayerPlan {
                     let (number, part) = (index / self.blocks.parts, index % self.blocks.parts);
                     let repeats_block = last.replace(number) == Some(number);
                     let block = self.blocks.block(number);
-                    let job = Job { input, output: sums, scratch, block, part, repeats_block };
+                    let ahead = self.ahead([input, sums], index + 1);
+                    let job =
+                        Job { input, output: sums, scratch, block, part, repeats_block, ahead };
                     // SAFETY: the tensors are checked, each seat has its own scratch, and each job is claimed once.
                     unsafe { self.method.compute(&self.setup, &job) };
                 });

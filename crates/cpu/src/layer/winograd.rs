@@ -1,7 +1,9 @@
-//! 3x3 layers by Winograd's minimal filtering. A tile of `M` x `M` outputs takes `(M + 2)²` products for each
-//! channel and filter, as one matrix product for each of those points.
+//! 3x3 layers by Winograd's minimal filtering. A tile of outputs takes as many products, for each channel and
+//! filter, as it reads pixels: one matrix product for each of those points.
 
 use std::fmt;
+use std::marker::PhantomData;
+use std::ops::Range;
 
 use faltung_core::{Axis, LayerProblem, Result};
 use fearless_simd::prelude::*;
@@ -11,6 +13,7 @@ use super::blocks::{Blocks, Wishes};
 use super::gemm::{self, Product};
 use super::moves::MAX_LANES;
 use super::sink::{Sink, Target};
+use super::tiles::{MAX_OUTPUTS, MAX_SIDE, Tile};
 use super::weights::{Order, Weights};
 use super::window::Window;
 use super::{BLOCK_BYTES, Built, Job, Method, Setup};
@@ -18,18 +21,14 @@ use crate::level::vectorized;
 use crate::scratch::Buffer;
 use crate::vector::{load, opaque, store};
 
-/// Tiles of 4 are evaluated at 0, ±A, ±B and infinity. These points round several times less than ±1 and ±2,
-/// and their powers are exact.
-const A: f32 = 0.625;
-const B: f32 = 1.5;
-/// The side of the largest transformed tile.
-const SIDE: usize = 6;
 /// With this many tiles in a block, its weights arrive from memory faster than they are used.
-const LEAST_TILES: usize = 32;
+const LEAST_TILES: usize = 56;
 /// Packed weights up to this size are expected in the last-level cache.
 const CACHED_BYTES: f64 = 24e6;
+/// What a transform takes for each vector of each point.
+const TRANSFORM_CYCLES: usize = 4;
 
-struct Winograd<const M: usize> {
+struct Winograd<T: Tile> {
     weights: Weights,
     sink: Sink,
     window: Window,
@@ -40,44 +39,43 @@ struct Winograd<const M: usize> {
     products: Buffer,
     rows: Vec<usize>,
     terms: Vec<usize>,
+    tile: PhantomData<T>,
 }
 
-pub(super) fn cycles(problem: &LayerProblem, lanes: usize, side: usize) -> f64 {
+pub(super) fn cycles<T: Tile>(problem: &LayerProblem, lanes: usize) -> f64 {
     let LayerProblem { batch, channels, filters, y, x, .. } = *problem;
-    let fits = |axis: Axis| (axis.taps, axis.stride, axis.dilation) == (3, 1, 1);
+    let fits = |axis: Axis| (axis.taps, axis.stride, axis.dilation) == (3, T::STRIDE, 1);
     if !fits(y) || !fits(x) || problem.layer.options().groups > 1 {
         return f64::INFINITY;
     }
-    let tiles = (batch * y.output.div_ceil(side) * x.output.div_ceil(side)).max(4) as f64;
-    let points = ((side + 2) * (side + 2)) as f64;
+    let tiles =
+        (batch * y.output.div_ceil(T::OUTPUTS) * x.output.div_ceil(T::OUTPUTS)).max(4) as f64;
+    let points = T::POINTS as f64;
     let products = tiles * points * (channels + 4) as f64 * gemm::panels(filters, 1, lanes).1;
     let bytes = 4.0 * points * (channels * filters) as f64;
     let fetching = bytes / if bytes > CACHED_BYTES { 4.0 } else { 16.0 };
-    let transforms =
-        tiles * points * 4.0 * (channels.div_ceil(lanes) + filters.div_ceil(lanes)) as f64;
+    let transforms = tiles
+        * points
+        * (TRANSFORM_CYCLES * (channels.div_ceil(lanes) + filters.div_ceil(lanes))) as f64;
     products.max(fetching) + transforms
 }
 
-pub(super) fn build<const M: usize>(setup: &mut Setup) -> Result<Built> {
-    let (channels, points) = (setup.problem.channels, (M + 2) * (M + 2));
+pub(super) fn build<T: Tile>(setup: &mut Setup) -> Result<Built> {
+    let (channels, points) = (setup.problem.channels, T::POINTS);
     let (panels, _) = gemm::panels(setup.problem.filters, 1, setup.lanes);
     let pitch = channels.next_multiple_of(setup.lanes);
     let wishes = Wishes {
-        cell: [M, M],
+        cell: [T::OUTPUTS, T::OUTPUTS],
         most_cells: (BLOCK_BYTES / (4 * points * pitch.max(panels.width))).max(LEAST_TILES),
         widest: usize::MAX,
         extra_cells: 3.0,
         parts: panels.count(),
     };
     let blocks = Blocks::new(setup, wishes);
-    let tiles = blocks.size.iter().product::<usize>() / (M * M);
+    let tiles = blocks.size.iter().product::<usize>() / (T::OUTPUTS * T::OUTPUTS);
     let window = Window::interleaved(setup, [blocks.size[1], blocks.size[2]], pitch);
-    let method = Winograd::<M> {
-        weights: Weights::new(
-            &setup.problem,
-            panels,
-            Order::Points(points, transform_kernel::<M>),
-        )?,
+    let method = Winograd::<T> {
+        weights: Weights::new(&setup.problem, panels, Order::Points(points, T::transform_kernel))?,
         sink: Sink::new(setup, &blocks, panels.width, panels.are_full()),
         window,
         pixels: setup.space.table::<f32>(window.len),
@@ -85,72 +83,20 @@ pub(super) fn build<const M: usize>(setup: &mut Setup) -> Result<Built> {
         products: setup.space.reserve(points, tiles * panels.width, 4),
         rows: (0..tiles).map(|tile| tile * pitch).collect(),
         terms: (0..channels).collect(),
+        tile: PhantomData,
     };
     Ok((blocks, Box::new(method)))
 }
 
-/// Evaluates a 3x3 kernel at every pair of points, divided by the points' Lagrange denominators.
-fn transform_kernel<const M: usize>(kernel: &[f32], points: &mut [f32]) {
-    let evaluate = |[g0, g1, g2]: [f64; 3]| {
-        let at = |p: f64, denominator: f64| (g0 + p * g1 + p * p * g2) * denominator.recip();
-        if M == 2 {
-            return [-g0, at(1.0, 2.0), at(-1.0, 2.0), g2, 0.0, 0.0];
-        }
-        let (a, b) = (f64::from(A), f64::from(B));
-        let (of_a, of_b) = (2.0 * a * a * (a * a - b * b), 2.0 * b * b * (b * b - a * a));
-        [at(0.0, a * a * b * b), at(a, of_a), at(-a, of_a), at(b, of_b), at(-b, of_b), g2]
-    };
-    let rows = [0, 3, 6].map(|row| evaluate([0, 1, 2].map(|tap| f64::from(kernel[row + tap]))));
-    for j in 0..M + 2 {
-        for (i, &value) in evaluate(rows.map(|row| row[j]))[..M + 2].iter().enumerate() {
-            points[i * (M + 2) + j] = value as f32;
-        }
-    }
-}
-
-/// From `M + 2` inputs to as many points.
+/// Loads a tile's side of vectors that lie `step` values apart.
 #[inline(always)]
-fn forward<S: Simd, const M: usize>(d: [S::f32s; SIDE]) -> [S::f32s; SIDE] {
-    if M == 2 {
-        return [d[2] - d[0], d[2] + d[1], d[2] - d[1], d[3] - d[1], d[4], d[5]];
-    }
-    let (even_a, odd_a) = (d[2].mul_add(-B * B, d[4]), d[1].mul_add(-B * B, d[3]));
-    let (even_b, odd_b) = (d[2].mul_add(-A * A, d[4]), d[1].mul_add(-A * A, d[3]));
-    [
-        d[0].mul_add(A * A * B * B, d[2].mul_add(-A * A - B * B, d[4])),
-        odd_a.mul_add(A, even_a),
-        odd_a.mul_add(-A, even_a),
-        odd_b.mul_add(B, even_b),
-        odd_b.mul_add(-B, even_b),
-        d[1].mul_add(A * A * B * B, d[3].mul_add(-A * A - B * B, d[5])),
-    ]
-}
-
-/// From `M + 2` points to `M` outputs.
-#[inline(always)]
-fn backward<S: Simd, const M: usize>(m: [S::f32s; SIDE]) -> [S::f32s; 4] {
-    let (even_a, odd_a) = (m[1] + m[2], m[1] - m[2]);
-    if M == 2 {
-        return [m[0] + even_a, odd_a + m[3], m[4], m[5]];
-    }
-    let (even_b, odd_b) = (m[3] + m[4], m[3] - m[4]);
-    [
-        m[0] + even_a + even_b,
-        odd_b.mul_add(B, odd_a * A),
-        even_b.mul_add(B * B, even_a * (A * A)),
-        odd_b.mul_add(B * B * B, odd_a.mul_add(A * A * A, m[5])),
-    ]
-}
-
-/// Loads `M + 2` vectors that lie `step` values apart.
-#[inline(always)]
-unsafe fn load_line<S: Simd, const M: usize>(
+unsafe fn load_line<S: Simd, T: Tile>(
     simd: S,
     from: *const f32,
     step: usize,
-) -> [S::f32s; SIDE] {
-    let (mut line, mut from) = ([S::f32s::splat(simd, 0.0); SIDE], from.cast::<u8>());
-    for vector in &mut line[..M + 2] {
+) -> [S::f32s; MAX_SIDE] {
+    let (mut line, mut from) = ([S::f32s::splat(simd, 0.0); MAX_SIDE], from.cast::<u8>());
+    for vector in &mut line[..T::SIDE] {
         // SAFETY: the caller's promise.
         *vector = unsafe { load(simd, from) };
         from = opaque(from.wrapping_add(4 * step));
@@ -164,7 +110,7 @@ fn pitch_of(job: &Job, buffer: Buffer) -> usize {
 }
 
 #[expect(clippy::needless_range_loop, reason = "tiles are walked by columns")]
-impl<const M: usize> Winograd<M> {
+impl<T: Tile> Winograd<T> {
     /// Transforms the tiles of the window, whose first is the block's tile number `first`.
     #[inline(always)]
     unsafe fn transform_input<S: Simd>(
@@ -180,20 +126,22 @@ impl<const M: usize> Winograd<M> {
         for y in 0..down {
             for x in 0..across {
                 for channel in (0..pixel).step_by(S::f32s::LEN) {
+                    job.ahead.fetch(TRANSFORM_CYCLES * T::POINTS);
                     // SAFETY: the window holds whole tiles of whole vectors, and the spectra have room for them.
                     unsafe {
-                        let from = pixels.add(M * (y * row + x * pixel) + channel);
-                        let mut half = [[S::f32s::splat(simd, 0.0); SIDE]; SIDE];
-                        for j in 0..M + 2 {
+                        let from =
+                            pixels.add(T::OUTPUTS * T::STRIDE * (y * row + x * pixel) + channel);
+                        let mut half = [[S::f32s::splat(simd, 0.0); MAX_SIDE]; MAX_SIDE];
+                        for j in 0..T::SIDE {
                             let column =
-                                forward::<S, M>(load_line::<S, M>(simd, from.add(j * pixel), row));
-                            for i in 0..M + 2 {
+                                T::forward::<S>(load_line::<S, T>(simd, from.add(j * pixel), row));
+                            for i in 0..T::SIDE {
                                 half[i][j] = column[i];
                             }
                         }
                         let mut to = spectrum.cast::<u8>();
-                        for &line in &half[..M + 2] {
-                            for &vector in &forward::<S, M>(line)[..M + 2] {
+                        for &line in &half[..T::SIDE] {
+                            for &vector in &T::forward::<S>(line)[..T::SIDE] {
                                 store(vector, to);
                                 to = opaque(to.wrapping_add(4 * point)).cast_mut();
                             }
@@ -219,20 +167,21 @@ impl<const M: usize> Winograd<M> {
         let products = job.scratch.table::<f32>(self.products).wrapping_add(tile * width);
         let (floor, [_, row, pixel]) = (S::f32s::splat(simd, to.floor), to.strides);
         for lane in (0..width).step_by(S::f32s::LEN) {
+            job.ahead.fetch(TRANSFORM_CYCLES * T::POINTS);
             // SAFETY: the products hold the tile, and the target the outputs that exist.
             unsafe {
                 let bias: S::f32s = load(simd, self.weights.bias(job.part).add(lane).cast());
-                let mut half = [[bias; SIDE]; M];
-                for j in 0..M + 2 {
+                let mut half = [[bias; MAX_SIDE]; MAX_OUTPUTS];
+                for j in 0..T::SIDE {
                     let column =
-                        load_line::<S, M>(simd, products.add(j * point + lane), (M + 2) * point);
-                    let column = backward::<S, M>(column);
-                    for i in 0..M {
+                        load_line::<S, T>(simd, products.add(j * point + lane), T::SIDE * point);
+                    let column = T::backward::<S>(column);
+                    for i in 0..T::OUTPUTS {
                         half[i][j] = column[i];
                     }
                 }
-                for (i, line) in half.into_iter().enumerate() {
-                    for (j, &sum) in backward::<S, M>(line)[..M].iter().enumerate() {
+                for (i, line) in half.into_iter().take(T::OUTPUTS).enumerate() {
+                    for (j, &sum) in T::backward::<S>(line)[..T::OUTPUTS].iter().enumerate() {
                         if i < size[0] && j < size[1] {
                             store(
                                 at_least::<S>(sum + bias, floor),
@@ -246,15 +195,23 @@ impl<const M: usize> Winograd<M> {
     }
 }
 
-impl<const M: usize> Method for Winograd<M> {
+impl<T: Tile> Method for Winograd<T> {
+    fn part(&self, setup: &Setup, part: usize) -> [Range<usize>; 2] {
+        [0..if part == 0 { setup.problem.channels } else { 0 }, self.weights.panels.filters(part)]
+    }
+
     unsafe fn compute(&self, setup: &Setup, job: &Job) {
         static ZEROS: [f32; 4 * MAX_LANES] = [0.0; 4 * MAX_LANES];
         let (block, level, scratch) = (&job.block, setup.level, job.scratch);
         let [samples, rows, columns] = block.size();
-        let (down, across) = (rows.div_ceil(M), columns.div_ceil(M));
+        let (down, across) = (rows.div_ceil(T::OUTPUTS), columns.div_ceil(T::OUTPUTS));
         for (i, sample) in block.samples.clone().enumerate().filter(|_| !job.repeats_block) {
             let (top, left) = (block.rows.start, block.columns.start);
-            let ranges = [0..setup.problem.channels, top..top + down * M, left..left + across * M];
+            let ranges = [
+                0..setup.problem.channels,
+                top..top + down * T::OUTPUTS,
+                left..left + across * T::OUTPUTS,
+            ];
             // SAFETY: the buffers are made for the whole tiles of the largest block.
             unsafe {
                 self.window.fill(setup, job, ranges, sample, scratch.table(self.pixels));
@@ -262,7 +219,7 @@ impl<const M: usize> Method for Winograd<M> {
             }
         }
         let width = self.weights.panels.width;
-        for point in 0..(M + 2) * (M + 2) {
+        for point in 0..T::POINTS {
             let product = Product {
                 input: scratch.row(self.spectra, point).cast(),
                 rows: &self.rows[..samples * down * across],
@@ -278,16 +235,16 @@ impl<const M: usize> Method for Winograd<M> {
                 pitch: width,
             };
             // SAFETY: as above.
-            unsafe { product.compute(level) };
+            unsafe { product.compute(level, &job.ahead) };
         }
         let filters = self.weights.panels.filters(job.part);
         let target = self.sink.target(setup, job, filters.start);
         let [sample, row, pixel] = target.strides;
         vectorized!(level, simd => for line in 0..samples * down {
-            let (n, y) = (line / down, line % down * M);
+            let (n, y) = (line / down, line % down * T::OUTPUTS);
             for x in 0..across {
-                let start = target.start.wrapping_add(n * sample + y * row + x * M * pixel);
-                let (to, size) = (Target { start, ..target }, [rows - y, columns - x * M]);
+                let start = target.start.wrapping_add(n * sample + y * row + x * T::OUTPUTS * pixel);
+                let (to, size) = (Target { start, ..target }, [rows - y, columns - x * T::OUTPUTS]);
                 // SAFETY: the target holds the block.
                 unsafe { self.transform_output(simd, job, line * across + x, to, size) };
             }
@@ -297,8 +254,9 @@ impl<const M: usize> Method for Winograd<M> {
     }
 }
 
-impl<const M: usize> fmt::Display for Winograd<M> {
+impl<T: Tile> fmt::Display for Winograd<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Winograd F({M}x{M}, 3x3)")
+        write!(f, "Winograd F({0}x{0}, 3x3)", T::OUTPUTS)?;
+        if T::STRIDE > 1 { write!(f, " at stride {}", T::STRIDE) } else { Ok(()) }
     }
 }
