@@ -11,6 +11,7 @@ True
 from faltung import vm
 from faltung._filters import box, convolve, correlate, gaussian, pad, separable
 from faltung._layer import Conv2d
+from faltung._named import disk, laplace, laplacian_of_gaussian, sobel, unsharp
 from faltung._native import __version__, devices, get_threads, last_plan, set_threads
 
 __all__ = [
@@ -20,11 +21,16 @@ __all__ = [
     "convolve",
     "correlate",
     "devices",
+    "disk",
     "gaussian",
     "get_threads",
+    "laplace",
+    "laplacian_of_gaussian",
     "last_plan",
     "pad",
     "separable",
     "set_threads",
+    "sobel",
+    "unsharp",
     "vm",
 ]

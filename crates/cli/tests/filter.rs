@@ -110,7 +110,7 @@ fn each_option_reaches_the_filter() {
         ("--kernel 1 --mode ((0,0),(0,1)) --stride 2", &[1, 3, 0]),
         ("--kernel 1,1 --dilation 2 --mode valid --normalize", &[2, 3, 20, 30]),
         ("--kernel 1;1 --border constant --cval -2 --stride 2,1", &[0, 0, 1, 2]),
-        ("--box 2x3 --mode valid --method direct --threads 1 --device cpu", &[11, 16]),
+        ("--box 1x3 --mode valid --method direct --threads 1 --device cpu", &[2, 3, 20, 30]),
         ("--gaussian 0,0.5 --stride 1,4", &[1, 11]),
         ("--box 1x2 --stride 2,1 --mode valid --dtype u16", &[386, 642, 900]),
     ];
@@ -155,7 +155,7 @@ fn even_opacity_changes_no_colour_and_stays_even() {
             folder.write("rgba.png", &picture(9, Color::Rgba, &rgba));
             let result = samples(&folder.filter(&format!("rgba.png {filter} -o out.png")));
             for (found, expected) in result.chunks(4).zip(expected.chunks(3)) {
-                assert_eq!(found[3], alpha.into(), "{filter}");
+                assert_eq!(found[3], u16::from(alpha), "{filter}");
                 let close = found.iter().zip(expected).all(|(a, &b)| a.abs_diff(b) <= tolerance);
                 assert!(close, "{filter}: {found:?}, not {expected:?}");
             }
@@ -298,4 +298,44 @@ fn a_border_of_nans_is_left_out() {
         assert_eq!(samples(&result), expected);
         folder.refuses(&format!("in.png {options} -o out.png"), "--nan interpolate");
     }
+}
+
+#[test]
+fn the_named_filters_have_their_weights() {
+    let mut dot = [100_u8; 25];
+    dot[12] = 110;
+    let folder = Folder::with("in.pgm", &picture(5, Color::Gray, &dot));
+    let cases: [(&str, [u16; 9]); 7] = [
+        ("--disk 1", [100, 102, 100, 102, 102, 102, 100, 102, 100]),
+        (
+            "--unsharp 0,0.3 --amount 100 --mode 0,0,0,0 --stride 2,1",
+            [100, 100, 100, 96, 118, 96, 100, 100, 100],
+        ),
+        ("--sobel --dtype u8", [14, 20, 14, 20, 0, 20, 14, 20, 14]),
+        ("--sobel=x --dtype u8 --offset 128", [138, 128, 118, 148, 128, 108, 138, 128, 118]),
+        ("--sobel=y --dtype u8 --scale 1/2", [5, 10, 5, 0, 0, 0, 0, 0, 0]),
+        ("--laplace --dtype u8 --offset 50", [50, 60, 50, 60, 10, 60, 50, 60, 50]),
+        ("--log 0.3 --dtype u8 --offset 50", [50, 55, 50, 55, 31, 55, 50, 55, 50]),
+    ];
+    for (options, expected) in cases {
+        let mode = if options.contains("--mode") { "" } else { " --mode valid" };
+        let result = folder.filter(&format!("in.pgm {options}{mode} -o out.pgm"));
+        assert_eq!(samples(&result), expected, "{options}");
+    }
+    folder.refuses("in.pgm --laplace -o out.png", "--dtype u8");
+}
+
+#[test]
+fn linear_light_mixes_black_and_white_to_a_lighter_grey() {
+    let checkerboard: Vec<u8> = (0..41 * 41).map(|i| if i % 2 == 0 { 255 } else { 0 }).collect();
+    let translucent: Vec<u8> = checkerboard.iter().flat_map(|&grey| [grey, 99]).collect();
+    for (color, input) in [(Color::Gray, checkerboard), (Color::GrayAlpha, translucent)] {
+        let folder = Folder::with("in.png", &picture(41, color, &input));
+        let result =
+            samples(&folder.filter("in.png --gaussian 3 --linear --mode valid -o out.png"));
+        assert!(result.iter().step_by(color.channels()).all(|grey| (187..=188).contains(grey)));
+    }
+    let levels: Vec<u16> = (0..=u16::MAX).collect();
+    let folder = Folder::with("in.png", &picture(256, Color::Gray, &levels));
+    assert_eq!(samples(&folder.filter("in.png --box 1 --linear -o out.png")), levels);
 }

@@ -35,6 +35,7 @@ impl<T> From<(T, T)> for Pair<T> {
 pub struct Filter {
     kernel: Kernel,
     flip: bool,
+    is_derivative: bool,
     mode: Mode,
     border: Option<Pair<Border>>,
     anchor: Option<Pair<usize>>,
@@ -52,6 +53,7 @@ impl Filter {
         Self {
             kernel,
             flip: false,
+            is_derivative: false,
             mode: Mode::Same,
             border: None,
             anchor: None,
@@ -67,6 +69,11 @@ impl Filter {
     /// Convolution: `out[i] = Σ w[j] · x[i − j + anchor]`.
     pub fn convolve(kernel: Kernel) -> Self {
         Self { flip: true, ..Self::correlate(kernel) }
+    }
+
+    /// A correlation whose results have a sign, so that an integer image gives `f32` by default.
+    pub fn derivative(kernel: Kernel) -> Self {
+        Self { is_derivative: true, ..Self::correlate(kernel) }
     }
 
     /// A Gaussian blur; see [`Kernel::gaussian`].
@@ -143,8 +150,9 @@ impl Filter {
 
     /// A contiguous layout for the result, with its dimensions in the same order as the input's.
     pub fn output_layout(&self, input: Layout) -> Result<Layout> {
-        input
-            .contiguous_like(self.dtype.unwrap_or(input.dtype()), self.output_shape(input.shape())?)
+        let widens = self.is_derivative && input.dtype().is_integer();
+        let default = if widens { DType::F32 } else { input.dtype() };
+        input.contiguous_like(self.dtype.unwrap_or(default), self.output_shape(input.shape())?)
     }
 
     /// The kernel as it was given.

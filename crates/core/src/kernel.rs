@@ -88,8 +88,7 @@ impl Kernel {
     /// A Gaussian of radius `int(4σ + 0.5)` that sums to 1. A σ of 0 leaves its axis alone.
     pub fn gaussian(sigma: impl Into<Pair<f64>>) -> Result<Self> {
         let sigma = sigma.into();
-        let radius = |sigma: f64| (4.0 * sigma + 0.5) as usize;
-        Self::gaussian_with_radius(sigma, (radius(sigma.y), radius(sigma.x)))
+        Self::gaussian_with_radius(sigma, (gaussian_radius(sigma.y), gaussian_radius(sigma.x)))
     }
 
     /// A Gaussian cut off at `radius` that sums to 1.
@@ -205,7 +204,11 @@ fn widen(weights: &[impl Copy + Into<f64>]) -> Arc<[f64]> {
     weights.iter().map(|&weight| weight.into()).collect()
 }
 
-fn gaussian_taps(sigma: f64, radius: usize) -> Result<Vec<f64>> {
+pub(crate) fn gaussian_radius(sigma: f64) -> usize {
+    (4.0 * sigma + 0.5) as usize
+}
+
+pub(crate) fn gaussian_taps(sigma: f64, radius: usize) -> Result<Vec<f64>> {
     require!(
         sigma.is_finite() && sigma >= 0.0,
         "sigma must be finite and not negative, not {sigma}"

@@ -15,6 +15,7 @@ mod kernel;
 mod layer;
 mod layout;
 mod missing;
+mod named;
 pub mod planner;
 mod problem;
 mod recipe;
@@ -35,6 +36,7 @@ pub use layer::{
 };
 pub use layout::{Layout, Shape, Strides};
 pub use missing::{Interpolation, Nan};
+pub use named::Direction;
 pub use planner::Term;
 pub use problem::Problem;
 pub use recipe::{Algorithm, Arithmetic, Method, Recipe};

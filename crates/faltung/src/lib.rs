@@ -39,6 +39,7 @@ mod device;
 mod engine;
 #[cfg(feature = "gpu")]
 mod gpu;
+mod gradient;
 pub mod interop;
 mod layer;
 mod plan;
@@ -46,9 +47,9 @@ mod plan;
 pub use device::{Device, devices};
 pub use engine::Engine;
 pub use faltung_core::{
-    Activation, Algorithm, Arithmetic, Axis, Border, Conv2d, DType, Element, Error, Filter, Format,
-    Image, Kernel, LayerOptions, Layout, Method, Mode, Nan, Padding, Pair, Precision, Real, Recipe,
-    Result, Shape, Strides, Value, View, ViewMut, bf16, f16, with_element,
+    Activation, Algorithm, Arithmetic, Axis, Border, Conv2d, DType, Direction, Element, Error,
+    Filter, Format, Image, Kernel, LayerOptions, Layout, Method, Mode, Nan, Padding, Pair,
+    Precision, Real, Recipe, Result, Shape, Strides, Value, View, ViewMut, bf16, f16, with_element,
 };
 #[cfg(feature = "gpu")]
 pub use faltung_gpu::{Arch, DeviceImage, DeviceView, DeviceViewMut};

@@ -74,6 +74,37 @@ impl Kernel {
     }
 
     #[staticmethod]
+    fn unsharp(sigma: &Bound<'_, PyAny>, amount: &Bound<'_, PyAny>) -> PyResult<Self> {
+        guard(|| {
+            let (sigma, amount) = (pair("sigma", sigma, real)?, real("amount", amount)?);
+            Ok(Self::new(faltung::Kernel::unsharp(sigma, amount)?, false))
+        })
+    }
+
+    #[staticmethod]
+    fn sobel(direction: &str) -> PyResult<Self> {
+        guard(|| Ok(Self::new(faltung::Kernel::sobel(direction.parse()?), false)))
+    }
+
+    #[staticmethod]
+    fn laplace() -> Self {
+        Self::new(faltung::Kernel::laplace(), false)
+    }
+
+    #[staticmethod]
+    fn laplacian_of_gaussian(sigma: &Bound<'_, PyAny>) -> PyResult<Self> {
+        guard(|| {
+            let kernel = faltung::Kernel::laplacian_of_gaussian(pair("sigma", sigma, real)?)?;
+            Ok(Self::new(kernel, false))
+        })
+    }
+
+    #[staticmethod]
+    fn disk(radius: &Bound<'_, PyAny>) -> PyResult<Self> {
+        guard(|| Ok(Self::new(faltung::Kernel::disk(real("radius", radius)?)?, false)))
+    }
+
+    #[staticmethod]
     fn box_mean(size: &Bound<'_, PyAny>) -> PyResult<Self> {
         guard(|| Ok(Self::new(faltung::Kernel::box_mean(pair("size", size, count)?)?, false)))
     }

@@ -1,6 +1,6 @@
 //! Filtering pictures whose last channel is opacity.
 //!
-//! Colours are multiplied by opacity, filtered, and divided by the filtered opacity, all in `f32`, so that
+//! Colours are multiplied by opacity, filtered, and divided by the filtered opacity, all as floats, so that
 //! hidden colours do not bleed and faint ones keep their precision. Opacity is not a colour, though:
 //!
 //! - Its weights always sum to 1, or a kernel that brightens or finds edges would change or erase it.
@@ -10,30 +10,32 @@
 use anyhow::Result;
 use faltung::{Border, DType, Element, Filter, Image, Kernel, Layout, Shape, with_element};
 use faltung_io::full_scale;
-use rayon::prelude::*;
 
-use super::job::Job;
+use super::pixels::Pixels;
+use super::tone::Tone;
 
 /// A kernel whose sum is a smaller part of its weights' magnitudes is a derivative, perhaps a rounded one.
 const SMALLEST_SUM: f64 = 0.01;
 
-pub fn filter(job: &Job, image: Image, dtype: DType) -> Result<Image> {
-    let operation = job.operation;
-    let (opacity_kernel, sum) = opacity_kernel(&operation.kernel)?;
-    let (color_filter, opacity_filter) =
-        (operation.filter(), operation.filter_with(opacity_kernel));
-    let (origin, color_filter, opacity_filter) = match operation.cval() {
-        left_out if left_out.is_nan() => (0.0, color_filter, opacity_filter),
-        // Measured from `cval`, the premultiplied border is zero whatever its opacity.
-        cval => (cval, color_filter.cval(0.0), clamped(opacity_filter, image.shape())?),
+/// `W` is the type of the floats.
+pub fn filter<W: Element>(pixels: &Pixels, image: Image) -> Result<Image> {
+    let Pixels { operation, tone, planner, dtype } = *pixels;
+    let (opacity_kernel, sum) = match operation.is_gradient() {
+        true => (Kernel::box_mean(3)?, 0.0),
+        false => opacity_kernel(&operation.kernel)?,
     };
-    let scale = full_scale(dtype) / full_scale(image.layout().dtype());
+    let opacity_filter = operation.filter_with(opacity_kernel);
+    let (origin, cval, opacity_filter) = match tone.enter_constant(operation.cval()) {
+        left_out if left_out.is_nan() => (0.0, left_out, opacity_filter),
+        // Measured from `cval`, the premultiplied border is zero whatever its opacity.
+        cval => (cval, 0.0, clamped(opacity_filter, image.shape())?),
+    };
 
     let (mut colors, mut opacity) =
-        with_element!(image.layout().dtype(), T => premultiply::<T>(image, origin)?);
-    colors = job.apply(&color_filter, colors.view())?;
-    opacity = job.apply(&opacity_filter, opacity.view())?;
-    with_element!(dtype, T => unpremultiply::<T>(&colors, &opacity, origin * sum, scale))
+        with_element!(image.layout().dtype(), T => premultiply::<T, W>(image, origin, tone)?);
+    colors = pixels.apply(&colors, cval, W::DTYPE)?;
+    opacity = planner.apply(opacity_filter, &opacity)?;
+    with_element!(dtype, T => unpremultiply::<T, W>(&colors, &opacity, origin * sum, tone))
 }
 
 /// An opaque picture stays so under any filter.
@@ -72,57 +74,45 @@ fn zeros(dtype: DType, shape: Shape) -> Result<Image> {
 }
 
 /// Returns `(colour - origin) · opacity`, and opacity from 0 to 1.
-fn premultiply<T: Element>(image: Image, origin: f64) -> Result<(Image, Image)> {
-    let shape = image.shape();
-    let (width, count) = (shape.width, shape.channels - 1);
-    let mut colors = zeros(DType::F32, shape.channels(count))?;
-    let mut opacity = zeros(DType::F32, shape.channels(1))?;
+fn premultiply<T: Element, W: Element>(
+    image: Image,
+    origin: f64,
+    tone: &Tone,
+) -> Result<(Image, Image)> {
+    let (shape, count) = (image.shape(), image.shape().channels - 1);
+    let mut colors = zeros(W::DTYPE, shape.channels(count))?;
+    let mut opacity = zeros(W::DTYPE, shape.channels(1))?;
     let per_level = 1.0 / full_scale(T::DTYPE);
-    let rows = (
-        image.as_slice::<T>()?.par_chunks(width * (count + 1)),
-        colors.as_mut_slice::<f32>()?.par_chunks_mut(width * count),
-        opacity.as_mut_slice::<f32>()?.par_chunks_mut(width),
-    );
-    rows.into_par_iter().for_each(|(pixels, colors, opacities)| {
-        let outputs = colors.chunks_exact_mut(count).zip(opacities);
-        for (pixel, (color, opacity)) in pixels.chunks_exact(count + 1).zip(outputs) {
-            let weight = pixel[count].to_f64() * per_level;
-            *opacity = weight as f32;
-            for (to, from) in color.iter_mut().zip(pixel) {
-                *to = ((from.to_f64() - origin) * weight) as f32;
-            }
+    let outputs = colors.as_mut_slice::<W>()?.chunks_exact_mut(count).zip(opacity.as_mut_slice()?);
+    for (pixel, (color, opacity)) in image.as_slice::<T>()?.chunks_exact(count + 1).zip(outputs) {
+        let weight = pixel[count].to_f64() * per_level;
+        *opacity = W::from_f64(weight);
+        for (to, &from) in color.iter_mut().zip(pixel) {
+            *to = W::from_f64((tone.enter(from) - origin) * weight);
         }
-    });
+    }
     Ok((colors, opacity))
 }
 
-/// Joins `(colour / opacity + origin) · scale` and opacity. An invisible pixel is black.
-fn unpremultiply<T: Element>(
+/// Joins `colour / opacity + origin` and opacity. An invisible pixel is black.
+fn unpremultiply<T: Element, W: Element>(
     colors: &Image,
     opacity: &Image,
     origin: f64,
-    scale: f64,
+    tone: &Tone,
 ) -> Result<Image> {
-    let Shape { width, channels: count, .. } = colors.shape();
+    let count = colors.shape().channels;
     let mut image = zeros(T::DTYPE, colors.shape().channels(count + 1))?;
     let opaque = full_scale(T::DTYPE);
-    let rows = (
-        image.as_mut_slice::<T>()?.par_chunks_mut(width * (count + 1)),
-        colors.as_slice::<f32>()?.par_chunks(width * count),
-        opacity.as_slice::<f32>()?.par_chunks(width),
-    );
-    rows.into_par_iter().for_each(|(pixels, colors, opacities)| {
-        let inputs = colors.chunks_exact(count).zip(opacities);
-        for (pixel, (color, &opacity)) in pixels.chunks_exact_mut(count + 1).zip(inputs) {
-            let opacity = f64::from(opacity);
-            pixel[count] = T::from_f64(opacity.clamp(0.0, 1.0) * opaque);
-            if pixel[count] > T::default() {
-                let factor = scale / opacity;
-                for (to, &from) in pixel.iter_mut().zip(color) {
-                    *to = T::from_f64(f64::from(from) * factor + origin * scale);
-                }
+    let inputs = colors.as_slice::<W>()?.chunks_exact(count).zip(opacity.as_slice::<W>()?);
+    for (pixel, (color, opacity)) in image.as_mut_slice()?.chunks_exact_mut(count + 1).zip(inputs) {
+        pixel[count] = T::from_f64(opacity.to_f64().clamp(0.0, 1.0) * opaque);
+        if pixel[count] > T::default() {
+            let factor = 1.0 / opacity.to_f64();
+            for (to, from) in pixel.iter_mut().zip(color) {
+                *to = tone.leave(from.to_f64() * factor + origin);
             }
         }
-    });
+    }
     Ok(image)
 }

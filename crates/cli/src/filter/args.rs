@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use clap::ArgGroup;
-use faltung::{Border, DType, Device, Method, Mode, Nan, Pair};
+use faltung::{Border, DType, Device, Direction, Method, Mode, Nan, Pair};
 use faltung_io::DEFAULT_MAX_PIXELS;
 
-use super::values::{color, mode, pair};
+use super::values::{color, mode, number, pair};
 
 const EXAMPLES: &str = "\
 Pairs are rows first; one value stands for both.
@@ -21,9 +21,7 @@ Examples:
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES, allow_negative_numbers = true)]
-#[command(
-    override_usage = "faltung filter <INPUT> -o <FILE> <--box|--gaussian|--kernel> [OPTIONS]"
-)]
+#[command(override_usage = "faltung filter <INPUT> -o <FILE> <FILTER> [OPTIONS]")]
 pub struct Args {
     /// A JPEG, PNG or PNM file
     pub input: PathBuf,
@@ -35,9 +33,22 @@ pub struct Args {
     #[command(flatten)]
     pub filter: FilterOptions,
 
-    /// The output's bit depth, u8 or u16; white stays white [default: the input's]
-    #[arg(long, value_name = "TYPE", help_heading = "Files")]
+    /// Filter in linear light: undo the sRGB curve first, and apply it again after
+    #[arg(long, help_heading = "Values")]
+    pub linear: bool,
+
+    /// u8, i8, u16, i16, i32, f32 or f64 [default: the input's, or f32 for a derivative of integers]
+    #[arg(long, value_name = "TYPE", help_heading = "Values")]
     pub dtype: Option<DType>,
+
+    /// Multiply the result, as by 255 or 1/8 [default: 1, but white stays white between u8 and u16]
+    #[arg(long, value_name = "FACTOR", value_parser = number, help_heading = "Values")]
+    pub scale: Option<f64>,
+
+    /// Add this after scaling; 128 shows both signs of a derivative in u8
+    #[arg(long, value_name = "VALUE", value_parser = number, default_value = "0")]
+    #[arg(help_heading = "Values")]
+    pub offset: f64,
 
     /// Remove transparency by laying the picture on white, black or RRGGBB
     #[arg(long, value_name = "COLOR", value_parser = color, help_heading = "Files")]
@@ -82,6 +93,33 @@ pub struct FilterOptions {
     #[arg(long, value_name = "SIGMA[,SIGMA]", value_parser = pair::<f64>)]
     #[arg(group = "filter", help_heading = "Filter")]
     pub gaussian: Option<Pair<f64>>,
+
+    /// Sharpen by adding the difference from a Gaussian blur
+    #[arg(long, value_name = "SIGMA[,SIGMA]", value_parser = pair::<f64>)]
+    #[arg(group = "filter", help_heading = "Filter")]
+    pub unsharp: Option<Pair<f64>>,
+
+    /// How much of that difference --unsharp adds [default: 1]
+    #[arg(long, value_name = "FACTOR", value_parser = number, help_heading = "Filter")]
+    pub amount: Option<f64>,
+
+    /// The strength of edges; --sobel=x and --sobel=y give the signed slope
+    #[arg(long, value_name = "x|y", require_equals = true)]
+    #[arg(group = "filter", help_heading = "Filter")]
+    pub sobel: Option<Option<Direction>>,
+
+    /// The four neighbours less four times the pixel
+    #[arg(long, group = "filter", help_heading = "Filter")]
+    pub laplace: bool,
+
+    /// The Laplacian of a Gaussian, which finds blobs
+    #[arg(long, value_name = "SIGMA[,SIGMA]", value_parser = pair::<f64>)]
+    #[arg(group = "filter", help_heading = "Filter")]
+    pub log: Option<Pair<f64>>,
+
+    /// The mean over a disk, as of a lens out of focus
+    #[arg(long, value_name = "RADIUS", group = "filter", help_heading = "Filter")]
+    pub disk: Option<f64>,
 
     /// Any weights: a text file, or rows such as '1 2 1; 2 4 2; 1 2 1'
     #[arg(long, value_name = "FILE|TABLE", allow_hyphen_values = true)]

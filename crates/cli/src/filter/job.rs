@@ -4,11 +4,12 @@ use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use faltung::{DType, Element, Engine, Filter, Image, View, with_element};
-use faltung_io::{Color, Error, Format, Header, Picture, Source, Target, full_scale};
-use rayon::prelude::*;
+use faltung::{DType, Engine, Image};
+use faltung_io::{Color, Error, Format, Header, Picture, Source, Target};
 
-use super::{Args, Operation, alpha};
+use super::pixels::{Pixels, Planner};
+use super::tone::Tone;
+use super::{Args, Operation};
 
 /// What is the same for every file.
 pub struct Job<'a> {
@@ -62,7 +63,7 @@ impl Job<'_> {
         };
         let color = if holds(color) { color } else { Color::Rgb };
         let shape = self.operation.output_shape(input.shape())?;
-        let dtype = self.args.dtype.unwrap_or(input.dtype);
+        let dtype = self.args.dtype.unwrap_or(self.operation.usual_dtype(input.dtype));
         Ok(Header { height: shape.height, width: shape.width, dtype, color })
     }
 
@@ -88,32 +89,14 @@ impl Job<'_> {
     }
 
     fn filter(&self, picture: Picture, dtype: DType) -> Result<Image> {
-        let Header { dtype: input_dtype, color, .. } = picture.header();
-        if picture.has_transparency() {
-            return alpha::filter(self, picture.into_image(), dtype);
-        }
-        let (filter, image) = (self.operation.filter(), picture.into_image());
-        let mut result = if dtype == input_dtype {
-            self.apply(&filter, image.view())?
-        } else {
-            let unrounded = self.apply(&filter.dtype(DType::F32), image.view())?;
-            rescale(&unrounded, full_scale(dtype) / full_scale(input_dtype), dtype)?
-        };
-        if color.has_alpha() {
-            alpha::make_opaque(&mut result)?;
-        }
-        Ok(result)
-    }
-
-    pub fn apply(&self, filter: &Filter, input: View) -> Result<Image> {
-        let layout = filter.output_layout(input.layout())?;
-        let plan = self.engine.plan(filter, input.layout(), layout)?;
+        let (operation, input) = (self.operation, picture.image().layout());
         if self.args.explain {
-            crate::print(plan.to_string().trim_end())?;
+            let filter = operation.filter().dtype(dtype);
+            crate::print(self.engine.plan(&filter, input, filter.output_layout(input)?)?)?;
         }
-        let mut result = Image::zeros(layout)?;
-        plan.run(input, result.view_mut())?;
-        Ok(result)
+        let tone = &Tone::new(self.args, picture.header(), dtype)?;
+        Pixels { operation, tone, planner: &Planner::new(self.engine.clone()), dtype }
+            .filter(picture)
     }
 
     fn explain_step(&self, step: &str, what: impl std::fmt::Display, start: Instant) -> Result<()> {
@@ -122,16 +105,6 @@ impl Job<'_> {
         }
         Ok(())
     }
-}
-
-fn rescale(image: &Image, factor: f64, dtype: DType) -> Result<Image> {
-    let mut result = Image::zeros(image.layout().contiguous_like(dtype, image.shape())?)?;
-    let from = image.as_slice::<f32>()?;
-    with_element!(dtype, T => {
-        let samples = result.as_mut_slice::<T>()?.par_iter_mut().zip(from);
-        samples.for_each(|(to, &from)| *to = T::from_f64(f64::from(from) * factor));
-    });
-    Ok(result)
 }
 
 /// Adds the option that gets past an error.

@@ -4,6 +4,8 @@ mod alpha;
 mod args;
 mod job;
 mod operation;
+mod pixels;
+mod tone;
 mod values;
 
 use std::num::NonZero;

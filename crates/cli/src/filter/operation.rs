@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use faltung::{Border, Filter, Kernel, Mode, Nan, Shape};
+use faltung::{Border, DType, Direction, Filter, Kernel, Mode, Nan, Shape};
 
 use super::FilterOptions;
 
@@ -15,12 +15,7 @@ pub struct Operation<'a> {
 
 impl<'a> Operation<'a> {
     pub fn new(args: &'a FilterOptions) -> Result<Self> {
-        let kernel = match (args.box_size, args.gaussian, &args.kernel) {
-            (Some(size), ..) => Kernel::box_mean(size).context("--box")?,
-            (_, Some(sigma), _) => Kernel::gaussian(sigma).context("--gaussian")?,
-            (.., Some(file_or_table)) => load_kernel(file_or_table)?,
-            _ => bail!("choose a filter: --box, --gaussian or --kernel"),
-        };
+        let kernel = chosen_kernel(args)?;
         let kernel = if args.normalize { kernel.normalized()? } else { kernel };
         if let Some(cval) = args.cval {
             let missing = cval.is_nan() && args.nan == Nan::Interpolate;
@@ -61,12 +56,54 @@ impl<'a> Operation<'a> {
             .nan(nan)
     }
 
+    /// Whether the result is the length of two others, which [`filter`](Self::filter) is one of.
+    pub fn is_gradient(&self) -> bool {
+        self.args.sobel == Some(None)
+    }
+
+    pub fn gradient(&self) -> Option<[Filter; 2]> {
+        let part = |direction| self.filter_with(Kernel::sobel(direction));
+        self.is_gradient().then(|| [Direction::Y, Direction::X].map(part))
+    }
+
+    pub fn is_derivative(&self) -> bool {
+        self.args.sobel.is_some() || self.args.laplace || self.args.log.is_some()
+    }
+
+    /// The result's type unless an option names one.
+    pub fn usual_dtype(&self, input: DType) -> DType {
+        if self.is_derivative() && input.is_integer() { DType::F32 } else { input }
+    }
+
     pub fn cval(&self) -> f64 {
         self.args.cval.unwrap_or(0.0)
     }
 
     pub fn output_shape(&self, input: Shape) -> Result<Shape> {
         Ok(self.filter().output_shape(input)?)
+    }
+}
+
+fn chosen_kernel(args: &FilterOptions) -> Result<Kernel> {
+    ensure!(args.amount.is_none() || args.unsharp.is_some(), "--amount needs --unsharp");
+    match *args {
+        FilterOptions { box_size: Some(size), .. } => Kernel::box_mean(size).context("--box"),
+        FilterOptions { gaussian: Some(sigma), .. } => {
+            Kernel::gaussian(sigma).context("--gaussian")
+        }
+        FilterOptions { unsharp: Some(sigma), amount, .. } => {
+            Kernel::unsharp(sigma, amount.unwrap_or(1.0)).context("--unsharp")
+        }
+        FilterOptions { sobel: Some(along), .. } => {
+            Ok(Kernel::sobel(along.unwrap_or(Direction::X)))
+        }
+        FilterOptions { laplace: true, .. } => Ok(Kernel::laplace()),
+        FilterOptions { log: Some(sigma), .. } => {
+            Kernel::laplacian_of_gaussian(sigma).context("--log")
+        }
+        FilterOptions { disk: Some(radius), .. } => Kernel::disk(radius).context("--disk"),
+        FilterOptions { kernel: Some(ref file_or_table), .. } => load_kernel(file_or_table),
+        _ => bail!("choose a filter, such as --gaussian or --kernel"),
     }
 }
 

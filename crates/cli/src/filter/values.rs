@@ -22,6 +22,15 @@ pub fn pair<T: FromStr<Err: Display> + Copy>(text: &str) -> Result<Pair<T>, Stri
     }
 }
 
+/// A finite number, or a fraction.
+pub fn number(text: &str) -> Result<f64, String> {
+    let (above, below) = text.split_once('/').unwrap_or((text, "1"));
+    match (above.trim().parse::<f64>(), below.trim().parse::<f64>()) {
+        (Ok(above), Ok(below)) if (above / below).is_finite() => Ok(above / below),
+        _ => Err("give a finite number such as 0.5 or 1/255".into()),
+    }
+}
+
 pub fn mode(text: &str) -> Result<Mode, String> {
     match list(text).as_deref() {
         Ok(&[top, bottom, left, right]) => Ok(Mode::Padded((top, bottom), (left, right))),

@@ -1,0 +1,105 @@
+"""The filters that are known by name, beyond the two blurs."""
+
+import sys
+from typing import Literal, Unpack
+
+from faltung._dispatch import apply
+from faltung._libraries import library_of, to_numpy
+from faltung._native import Kernel
+from faltung._options import Array, Options, shows_options
+from faltung._weights import COPY
+
+
+@shows_options
+def unsharp(
+    x: Array, sigma: float | tuple[float, float], amount: float = 1, **options: Unpack[Options]
+) -> Array:
+    """Sharpens: `x + amount · (x − gaussian(x, sigma))`, rounded once.
+
+    The options are those of `correlate`.
+
+    >>> unsharp([[100, 100, 200, 200]], 0.5)
+    array([[100,  89, 211, 200]])
+    """
+    return apply(x, Kernel.unsharp(sigma, amount), options)
+
+
+@shows_options
+def disk(x: Array, radius: float, **options: Unpack[Options]) -> Array:
+    """Takes the mean over the pixels whose centres are at most `radius` away.
+
+    The options are those of `correlate`.
+
+    >>> disk([[0, 0, 5, 0, 0]], 1)
+    array([[0, 1, 3, 1, 0]])
+    """
+    return apply(x, Kernel.disk(radius), options)
+
+
+@shows_options
+def sobel(
+    x: Array, direction: Literal["x", "y"] | None = None, **options: Unpack[Options]
+) -> Array:
+    """The slope across ("x") or down ("y") the image or, by default, the length of both together.
+
+    A slope of 1 gives 8. Integers give float32. The options are those of `correlate`.
+
+    >>> sobel([[3, 2, 1]], "x")
+    array([[-4., -8., -4.]], dtype=float32)
+    >>> sobel([[3, 2, 1]])
+    array([[4., 8., 4.]], dtype=float32)
+    """
+    if direction is not None:
+        return _derivative(x, Kernel.sobel(direction), options)
+    source = _type_of(x)
+    if source.startswith("complex"):
+        raise TypeError('the slope of a complex image needs a direction, "x" or "y"')
+    is_narrow = source in ("bool", "uint8", "int8", "uint16", "int16", "float16", "float32")
+    working = options | {"out": None, "dtype": "float32" if is_narrow else "float64"}
+    down, across = (apply(x, Kernel.sobel(along), working) for along in "yx")
+    if hasattr(down, "__array_namespace__"):
+        module = down.__array_namespace__()
+    else:
+        module = sys.modules[type(down).__module__.partition(".")[0]]
+    store = Options(axes=options.get("axes"), out=options.get("out"), dtype=options.get("dtype"))
+    if store["out"] is None and store["dtype"] is None:
+        store["dtype"] = source if "float" in source else "float32"
+    return apply(module.hypot(down, across), COPY, store)
+
+
+@shows_options
+def laplace(x: Array, **options: Unpack[Options]) -> Array:
+    """The sum of the four neighbours, less four times the pixel.
+
+    Integers give float32. The options are those of `correlate`.
+
+    >>> laplace([[0, 1, 0]])
+    array([[ 1., -2.,  1.]], dtype=float32)
+    """
+    return _derivative(x, Kernel.laplace(), options)
+
+
+@shows_options
+def laplacian_of_gaussian(
+    x: Array, sigma: float | tuple[float, float], **options: Unpack[Options]
+) -> Array:
+    """The Laplacian of a Gaussian blur: negative on a bright blob, and zero on a flat area.
+
+    Integers give float32. The options are those of `correlate`.
+
+    >>> laplacian_of_gaussian([[0, 0, 100, 0, 0]], 1).round()
+    array([[ 20.,   0., -40.,   0.,  20.]], dtype=float32)
+    """
+    return _derivative(x, Kernel.laplacian_of_gaussian(sigma), options)
+
+
+def _type_of(x: Array) -> str:
+    library = library_of(x)
+    return to_numpy(x, "x").dtype.name if library is None else library.type_of(x)
+
+
+def _derivative(x: Array, kernel: Kernel, options: Options) -> Array:
+    is_open = options.get("out") is None and options.get("dtype") is None
+    if is_open and _type_of(x).startswith(("bool", "int", "uint")):
+        options = options | {"dtype": "float32"}
+    return apply(x, kernel, options)
