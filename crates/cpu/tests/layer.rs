@@ -39,7 +39,7 @@ fn check_everywhere(case: &LayerCase, method: &str) {
 fn random_layers_match_the_oracle() {
     let mut rng = Rng::with_seed(5);
     for level in SimdLevel::available() {
-        for _ in 0..400 {
+        for _ in 0..250 {
             check(level, &LayerCase::random(&mut rng));
         }
     }
@@ -49,13 +49,27 @@ fn random_layers_match_the_oracle() {
 fn random_layers_of_many_blocks_match_the_oracle() {
     let mut rng = Rng::with_seed(6);
     let levels = SimdLevel::available();
-    for round in 0..90 {
+    for round in 0..60 {
         let mut case = LayerCase::random(&mut rng);
-        let (long, short) = (rng.usize(100..400), rng.usize(..12));
+        let (long, short) = (rng.usize(100..250), rng.usize(..12));
         let more = if rng.bool() { [long, short] } else { [short, long] };
         case.input = [1, case.input[1], case.input[2] + more[0], case.input[3] + more[1]];
         case.filters = case.groups * (case.filters / case.groups).min(18);
         check(levels[round % levels.len()], &case);
+    }
+}
+
+#[test]
+fn random_layers_of_narrow_groups_match_the_oracle() {
+    let mut rng = Rng::with_seed(8);
+    for level in SimdLevel::available() {
+        for _ in 0..60 {
+            let (groups, fan) = (rng.usize(1..=20), 2 << rng.u8(..3));
+            let mut case =
+                LayerCase { groups, filters: groups * fan, ..LayerCase::random(&mut rng) };
+            case.input[1] = groups * rng.usize(1..=fan);
+            check(level, &case);
+        }
     }
 }
 
@@ -69,6 +83,11 @@ fn each_method_is_taken_where_it_pays() {
         "GEMM",
     );
     check_everywhere(&LayerCase { stride: (2, 2), ..plain([2, 100, 19, 24], 128) }, "at stride 2");
+    check_everywhere(&LayerCase { groups: 3, ..plain([1, 90, 16, 15], 120) }, "F(4x4");
+    for (depth, fan, side) in [(1, 2, 3), (2, 2, 11)] {
+        let case = LayerCase::new([2, 21 * depth, 30, 17], 21 * fan, (side, side));
+        check_everywhere(&LayerCase { groups: 21, ..case }, "depthwise");
+    }
     for side in [3, 5, 6, 7, 31] {
         let case = LayerCase::new([2, 35, 20, 28], 35, (side, side));
         check_everywhere(

@@ -10,7 +10,7 @@ use super::{Job, Setup};
 /// What the outputs of a block read along one axis.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Span {
-    axis: Axis,
+    pub axis: Axis,
     outputs: usize,
     /// Whether each tap has its own copy of what it reads. That skips the gaps of wide strides and dilations.
     gathered: bool,

@@ -45,24 +45,28 @@ struct Winograd<T: Tile> {
 pub(super) fn cycles<T: Tile>(problem: &LayerProblem, lanes: usize) -> f64 {
     let LayerProblem { batch, channels, filters, y, x, .. } = *problem;
     let fits = |axis: Axis| (axis.taps, axis.stride, axis.dilation) == (3, T::STRIDE, 1);
-    if !fits(y) || !fits(x) || problem.layer.options().groups > 1 {
+    if !fits(y) || !fits(x) {
         return f64::INFINITY;
     }
     let tiles =
         (batch * y.output.div_ceil(T::OUTPUTS) * x.output.div_ceil(T::OUTPUTS)).max(4) as f64;
     let points = T::POINTS as f64;
-    let products = tiles * points * (channels + 4) as f64 * gemm::panels(filters, 1, lanes).1;
-    let bytes = 4.0 * points * (channels * filters) as f64;
+    let groups = problem.layer.options().groups;
+    let (depth, (panels, per_term)) = (channels / groups, gemm::panels(filters, groups, lanes));
+    let products = tiles * points * (depth + 4) as f64 * per_term;
+    let bytes = 4.0 * points * (depth * filters) as f64;
     let fetching = bytes / if bytes > CACHED_BYTES { 4.0 } else { 16.0 };
     let transforms = tiles
         * points
-        * (TRANSFORM_CYCLES * (channels.div_ceil(lanes) + filters.div_ceil(lanes))) as f64;
+        * (TRANSFORM_CYCLES * (channels.div_ceil(lanes) + panels.count() * panels.width / lanes))
+            as f64;
     products.max(fetching) + transforms
 }
 
 pub(super) fn build<T: Tile>(setup: &mut Setup) -> Result<Built> {
     let (channels, points) = (setup.problem.channels, T::POINTS);
-    let (panels, _) = gemm::panels(setup.problem.filters, 1, setup.lanes);
+    let groups = setup.problem.layer.options().groups;
+    let (panels, _) = gemm::panels(setup.problem.filters, groups, setup.lanes);
     let pitch = channels.next_multiple_of(setup.lanes);
     let wishes = Wishes {
         cell: [T::OUTPUTS, T::OUTPUTS],
@@ -82,7 +86,7 @@ pub(super) fn build<T: Tile>(setup: &mut Setup) -> Result<Built> {
         spectra: setup.space.reserve(points, tiles * pitch, 4),
         products: setup.space.reserve(points, tiles * panels.width, 4),
         rows: (0..tiles).map(|tile| tile * pitch).collect(),
-        terms: (0..channels).collect(),
+        terms: (0..channels / groups).collect(),
         tile: PhantomData,
     };
     Ok((blocks, Box::new(method)))
@@ -219,9 +223,10 @@ impl<T: Tile> Method for Winograd<T> {
             }
         }
         let width = self.weights.panels.width;
+        let first_channel = self.weights.panels.set(job.part) * self.terms.len();
         for point in 0..T::POINTS {
             let product = Product {
-                input: scratch.row(self.spectra, point).cast(),
+                input: scratch.row(self.spectra, point).cast::<f32>().wrapping_add(first_channel),
                 rows: &self.rows[..samples * down * across],
                 terms: &self.terms,
                 weights: self
