@@ -11,6 +11,9 @@ pub enum Error {
     /// The device is missing or reported a fault.
     #[error("{0}")]
     Device(String),
+    /// The caller ended a run early, so only part of the output is written.
+    #[error("the run was interrupted")]
+    Interrupted,
 }
 
 /// The result of any fallible call in faltung.

@@ -160,6 +160,11 @@ impl Filter {
         &self.kernel
     }
 
+    /// Whether this is a convolution, and not a correlation.
+    pub const fn convolves(&self) -> bool {
+        self.flip
+    }
+
     /// The weights in the order in which [`axes`](Self::axes) counts taps.
     pub fn correlation_kernel(&self) -> Kernel {
         if self.flip { self.kernel.flipped() } else { self.kernel.clone() }

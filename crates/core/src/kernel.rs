@@ -96,8 +96,21 @@ impl Kernel {
         sigma: impl Into<Pair<f64>>,
         radius: impl Into<Pair<usize>>,
     ) -> Result<Self> {
-        let (sigma, radius) = (sigma.into(), radius.into());
-        Self::separable(&gaussian_taps(sigma.y, radius.y)?, &gaussian_taps(sigma.x, radius.x)?)
+        Self::gaussian_derivative(sigma, 0, radius)
+    }
+
+    /// The weights whose correlation with an image gives derivatives of its blur by
+    /// [`gaussian_with_radius`](Self::gaussian_with_radius). The order along each axis is at most 100.
+    pub fn gaussian_derivative(
+        sigma: impl Into<Pair<f64>>,
+        order: impl Into<Pair<usize>>,
+        radius: impl Into<Pair<usize>>,
+    ) -> Result<Self> {
+        let (sigma, order, radius) = (sigma.into(), order.into(), radius.into());
+        Self::separable(
+            &differentiated(gaussian_taps(sigma.y, radius.y)?, sigma.y, order.y)?,
+            &differentiated(gaussian_taps(sigma.x, radius.x)?, sigma.x, order.x)?,
+        )
     }
 
     /// The kernel scaled to sum to 1. Fails where it sums to zero, as a derivative does.
@@ -148,6 +161,11 @@ impl Kernel {
     /// The weights row by row, if the kernel was made by [`dense`](Self::dense).
     pub fn table(&self) -> Option<&[f64]> {
         if let Form::Dense(weights) = &self.form { Some(weights) } else { None }
+    }
+
+    /// The column and the row, if the kernel was made of them.
+    pub fn factors(&self) -> Option<(&[f64], &[f64])> {
+        if let Form::Separable { column, row } = &self.form { Some((column, row)) } else { None }
     }
 
     pub(crate) fn weight(&self, i: usize, j: usize) -> f64 {
@@ -202,6 +220,20 @@ impl Kernel {
 
 fn widen(weights: &[impl Copy + Into<f64>]) -> Arc<[f64]> {
     weights.iter().map(|&weight| weight.into()).collect()
+}
+
+/// The taps of a Gaussian, times the Hermite polynomial that differentiating it `order` times brings out.
+fn differentiated(mut taps: Vec<f64>, sigma: f64, order: usize) -> Result<Vec<f64>> {
+    require!(order <= 100, "the order {order} exceeds the limit of 100");
+    require!(order == 0 || sigma > 0.0, "a Gaussian of sigma 0 has no derivative");
+    let radius = (taps.len() / 2) as f64;
+    for (i, tap) in taps.iter_mut().enumerate() {
+        let (offset, mut lower) = (i as f64 - radius, 0.0);
+        for n in 0..order {
+            (lower, *tap) = (*tap, (offset * *tap - n as f64 * lower) / (sigma * sigma));
+        }
+    }
+    Ok(taps)
 }
 
 pub(crate) fn gaussian_radius(sigma: f64) -> usize {

@@ -182,8 +182,9 @@ impl Problem {
     ) -> Result<(View<'i>, ViewMut<'o>)> {
         self.require_layouts(input.layout(), output.layout())?;
         // SAFETY: each layout covers exactly the elements of the given one, which the views borrow.
+        // `new` has found those of the output distinct.
         unsafe {
-            let output = ViewMut::from_raw(output.as_mut_ptr(), self.output)?;
+            let output = ViewMut::from_raw_unchecked(output.as_mut_ptr(), self.output);
             Ok((View::from_raw(input.as_ptr(), self.input), output))
         }
     }

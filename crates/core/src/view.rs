@@ -143,6 +143,14 @@ impl<'a> ViewMut<'a> {
         Ok(Self { origin, layout, borrow: PhantomData })
     }
 
+    /// [`from_raw`](Self::from_raw) without its check.
+    ///
+    /// # Safety
+    /// As for `from_raw`, and no two indices share an element, as holds for the output of any plan.
+    pub unsafe fn from_raw_unchecked(origin: *mut u8, layout: Layout) -> Self {
+        Self { origin, layout, borrow: PhantomData }
+    }
+
     /// Type, shape and strides.
     pub const fn layout(&self) -> Layout {
         self.layout

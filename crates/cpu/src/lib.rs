@@ -25,6 +25,7 @@ mod plan;
 mod pool;
 mod rows;
 mod scratch;
+mod stop;
 mod sweep;
 mod tiling;
 mod vector;

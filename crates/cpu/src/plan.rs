@@ -11,6 +11,7 @@ use crate::copy::Copier;
 use crate::grid::{Arrays, Grid, Strip, Tile};
 use crate::missing::Division;
 use crate::scratch::{Scratch, Space};
+use crate::stop::Stop;
 use crate::tiling::{Tiling, Wishes};
 use crate::{Cpu, SimdLevel, boxed, cost, fft, pool, sweep, vector};
 
@@ -129,23 +130,36 @@ impl Plan {
     /// Filters `input` into `output`, which have the layouts that the problem was made from. Only a
     /// thread's first run allocates; if that fails, nothing has been written.
     pub fn run(&self, input: View, output: ViewMut) -> Result<()> {
+        self.run_until(input, output, &|| false)
+    }
+
+    /// Like [`run`](Self::run), but the calling thread asks `stop` before each of its tiles. Once that returns
+    /// true, the run ends with [`Error::Interrupted`](faltung_core::Error::Interrupted).
+    pub fn run_until(
+        &self,
+        input: View,
+        output: ViewMut,
+        stop: &(dyn Fn() -> bool + Sync),
+    ) -> Result<()> {
+        let (stop, kept) = (Stop::new(stop), &self.large_scratch);
         let (input, mut output) = self.problem.bind(input, output)?;
         let arrays = &Arrays { input: input.as_ptr(), output: output.as_mut_ptr() };
         // SAFETY: `bind` has checked the layouts.
         unsafe {
             match &self.work {
-                Work::None => Ok(()),
-                Work::Transform(fft) => fft.run(input, arrays.output, &self.large_scratch),
-                Work::Strips(strips) => strips.run(arrays, &self.large_scratch),
+                Work::None => {}
+                Work::Transform(fft) => fft.run(input, arrays.output, kept, &stop)?,
+                Work::Strips(strips) => strips.run(arrays, kept, &stop)?,
             }
         }
+        stop.outcome()
     }
 }
 
 impl Strips {
     /// # Safety
     /// The arrays have the grid's layouts.
-    unsafe fn run(&self, arrays: &Arrays, kept: &Mutex<Vec<u8>>) -> Result<()> {
+    unsafe fn run(&self, arrays: &Arrays, kept: &Mutex<Vec<u8>>, stop: &Stop) -> Result<()> {
         let Self { setup: Setup { grid, space, threads, .. }, woken, tiling, worker } = self;
         let seats = tiling.count.min(*threads);
         // Many small tiles are claimed several at a time.
@@ -164,9 +178,9 @@ impl Strips {
                 let claims = (0..)
                     .take_while(|_| claimed.fetch_add(1, Ordering::Relaxed) < batches)
                     .map(claim);
-                for index in
-                    claims.flat_map(|claim| claim * batch..tiling.count.min((claim + 1) * batch))
-                {
+                let tiles =
+                    claims.flat_map(|claim| claim * batch..tiling.count.min((claim + 1) * batch));
+                for index in tiles.take_while(|_| stop.allows(seat)) {
                     let tile = tiling.tile(grid, index);
                     if tile.rows.is_empty() {
                         continue;

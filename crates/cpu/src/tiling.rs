@@ -35,6 +35,10 @@ const GRAIN: usize = 64;
 const ROW_OVERHEAD: f64 = 96.0;
 /// What a row loses when two threads that work side by side fight over the cache lines where they meet.
 const SEAM_SECONDS: f64 = 150e-9;
+/// A run can be stopped only between tiles, so none should take longer than this,
+const TILE_SECONDS: f64 = 0.05;
+/// unless that makes its band shorter than so many times what starting it costs.
+const BAND_PER_START: f64 = 16.0;
 
 impl Tiling {
     /// For work that would take one thread so many `seconds`.
@@ -42,8 +46,12 @@ impl Tiling {
         let phases = grid.phases.count.min(grid.y.output);
         let (rows, columns) = (grid.y.output.div_ceil(phases), grid.x.output);
         let grain = if grid.channels <= 4 { GRAIN } else { GRAIN.div_ceil(grid.channels) };
+        let seconds_per_element = seconds / (grid.outputs() as f64 * grid.parts as f64);
         let cut = |strips: usize, bands: usize| {
             let strip = columns.div_ceil(strips).next_multiple_of(grain).min(columns);
+            let row_seconds = seconds_per_element * strip as f64 * grid.channels as f64;
+            let tallest = (TILE_SECONDS / row_seconds).max(BAND_PER_START * wishes.extra_rows);
+            let bands = bands.max(rows.div_ceil((tallest as usize).max(1)));
             let band = rows.div_ceil(bands).next_multiple_of(wishes.block_rows).min(rows);
             let (strips, bands) = (columns.div_ceil(strip), rows.div_ceil(band));
             Self {
@@ -61,7 +69,6 @@ impl Tiling {
         if threads == 1 {
             return fewest;
         }
-        let seconds_per_element = seconds / (grid.outputs() as f64 * grid.parts as f64);
         let time = |tiling: &Self| {
             let side_by_side = tiling.strips > 1 && tiling.bands < threads;
             let seam = if side_by_side { SEAM_SECONDS / seconds_per_element } else { 0.0 };

@@ -34,14 +34,25 @@ impl Plan {
     }
 
     /// Filters host arrays of the planned layouts, and returns when the output is complete.
-    pub fn run(&self, input: View<'_>, mut output: ViewMut<'_>) -> Result<()> {
+    pub fn run(&self, input: View<'_>, output: ViewMut<'_>) -> Result<()> {
+        self.run_until(input, output, &|| false)
+    }
+
+    /// Like [`run`](Self::run), but on the CPU the calling thread asks `stop` before each of its tiles. Once that
+    /// returns true, the run ends with [`Error::Interrupted`](crate::Error::Interrupted).
+    pub fn run_until(
+        &self,
+        input: View<'_>,
+        mut output: ViewMut<'_>,
+        stop: &(dyn Fn() -> bool + Sync),
+    ) -> Result<()> {
         match &self.backend {
-            Backend::Cpu(plan) => plan.run(input, output.reborrow()),
+            Backend::Cpu(plan) => plan.run_until(input, output.reborrow(), stop),
             #[cfg(feature = "gpu")]
             Backend::Gpu(plan) => plan.run(input, output),
             #[cfg(feature = "gpu")]
             Backend::GpuOrCpu(gpu, cpu) => match gpu.run(input, output.reborrow()) {
-                Err(crate::Error::OutOfMemory(_)) => cpu.run(input, output),
+                Err(crate::Error::OutOfMemory(_)) => cpu.run_until(input, output, stop),
                 outcome => outcome,
             },
         }

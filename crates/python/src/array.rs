@@ -12,6 +12,7 @@ use crate::error::{Result, invalid};
 pub type Dims<T> = SmallVec<[T; 4]>;
 
 /// Where the elements of an array lie. It owns nothing.
+#[derive(PartialEq)]
 pub struct Array {
     pub address: u64,
     pub dtype: DType,
@@ -23,6 +24,12 @@ pub struct Array {
 impl Array {
     pub fn len(&self) -> usize {
         self.shape.iter().copied().fold(1, usize::saturating_mul)
+    }
+
+    /// All but the address.
+    pub fn form(&self) -> Self {
+        let (shape, strides) = (Dims::from_slice(&self.shape), Dims::from_slice(&self.strides));
+        Self { address: 0, dtype: self.dtype, shape, strides }
     }
 
     /// The dimensions as they lie in memory, outermost first. Those whose strides say nothing stay in place.

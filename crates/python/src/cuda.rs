@@ -10,7 +10,7 @@ use crate::array::{Array, Dims, contiguous_strides, element_type};
 use crate::error::{Result, guard, invalid};
 use crate::kernel::Kernel;
 use crate::options::Options;
-use crate::plans::{self, Request};
+use crate::plans::{self, Prepared, Request};
 use crate::walk::Walk;
 
 /// An array in GPU memory, which another library owns.
@@ -139,19 +139,21 @@ pub fn filter_cuda(
             return Ok(true);
         }
         let walk = Walk::new(&x.array, &out.array, axes)?;
+        let origins = [x.array.address, out.array.address];
         // The engine copes with an overlap within one run only.
-        if walk.runs().len() > 1 && x.array.may_overlap(&out.array) {
+        if walk.runs(origins).len() > 1 && x.array.may_overlap(&out.array) {
             return Ok(false);
         }
-        let request = Request::new(options, &walk, Some(stream));
+        let request = Request::new(&options, &x.array, &out.array, Some(stream));
         let engine = wait.then(|| request.engine()).transpose()?;
-        let plan = if capturing {
-            plans::get_for_graph(py, request)
+        let prepared = if capturing {
+            plans::get_for_graph(py, request, walk)
         } else {
-            plans::get(py, request, false)
+            plans::get(py, request, walk, false)
         }?;
+        let Prepared { plan, walk } = &*prepared;
         py.detach(|| {
-            for [input, output] in walk.runs() {
+            for [input, output] in walk.runs(origins) {
                 // SAFETY: each run lies within its array, whose library keeps the memory valid for the work
                 // that is queued on `stream`.
                 let (input, output) = unsafe {

@@ -14,7 +14,8 @@ use crate::array::{Array, Dims, contiguous_strides, element_type};
 use crate::error::{Result, guard, invalid};
 use crate::kernel::Kernel;
 use crate::options::Options;
-use crate::plans::{self, Request};
+use crate::plans::{self, Prepared, Request};
+use crate::signals::detach_until_signal;
 use crate::walk::Walk;
 
 /// Below about this many products, a job takes less time than winning the GIL back from a busy thread.
@@ -91,23 +92,21 @@ pub fn filter_host<'py>(
             return Ok(None);
         }
         let Some(mut input) = describe(x) else { return Ok(None) };
-        let options = Options::new(kernel, options)?;
-        let (axes, shape) = options.resolve(&input.shape)?;
+        let mut options = Options::new(kernel, options)?;
         let named = options.dtype.as_ref().map(|dtype| PyArrayDescr::new(py, dtype)).transpose()?;
         let Some(dtype) = named.as_ref().map_or(Some(input.dtype), engine_type) else {
             return Ok(None);
         };
-        let out = options.out.clone().map_or_else(|| allocate(py, &input, dtype, &shape), Ok)?;
+        let out = match options.out.take() {
+            Some(out) => out,
+            None => allocate(py, &input, dtype, &options.resolve(&input.shape)?.1)?,
+        };
         let Some(output) = describe(&out).filter(|out| named.is_none() || out.dtype == dtype)
         else {
             return Ok(None);
         };
-        output.require_output(&shape)?;
         if fields(out.cast().map_err(PyErr::from)?).flags & NPY_ARRAY_WRITEABLE == 0 {
             return invalid("out is read-only");
-        }
-        if output.len() == 0 {
-            return Ok(Some(out));
         }
         let copy;
         if input.may_overlap(&output) {
@@ -115,23 +114,38 @@ pub fn filter_host<'py>(
             input = describe(&copy).expect("a copy is as walkable as its original");
         }
 
-        let walk = Walk::new(&input, &output, axes)?;
         let is_tiny =
             options.device == Device::Cpu && output.len().saturating_mul(kernel.span) < TINY_JOB;
-        let plan = plans::get(py, Request::new(options, &walk, None), is_tiny)?;
-        let run = || {
-            walk.runs().try_for_each(|[input, output]| {
+        let request = Request::new(&options, &input, &output, None);
+        let prepared = match plans::repeat(py, &request) {
+            Some(prepared) => prepared,
+            None => {
+                let (axes, shape) = options.resolve(&input.shape)?;
+                output.require_output(&shape)?;
+                if output.len() == 0 {
+                    return Ok(Some(out));
+                }
+                plans::get(py, request, Walk::new(&input, &output, axes)?, is_tiny)?
+            }
+        };
+        let Prepared { plan, walk } = &*prepared;
+        let run = |stop: &(dyn Fn() -> bool + Sync)| {
+            walk.runs([input.address, output.address]).try_for_each(|[input, output]| {
                 // SAFETY: each run lies within its array, which is aligned and which this frame keeps
-                // alive; the output is writable and apart from the input. As with NumPy's own functions,
-                // keeping other threads off the arrays is the caller's duty.
+                // alive; the output is a plan's, writable and apart from the input. As with NumPy's own
+                // functions, keeping other threads off the arrays is the caller's duty.
                 let (input, output) = unsafe {
-                    let output = ViewMut::from_raw(output as *mut u8, walk.output)?;
+                    let output = ViewMut::from_raw_unchecked(output as *mut u8, walk.output);
                     (View::from_raw(input as *const u8, walk.input), output)
                 };
-                plan.run(input, output)
+                plan.run_until(input, output, stop)
             })
         };
-        if is_tiny { run() } else { py.detach(run) }?;
+        if is_tiny {
+            run(&|| false)?;
+        } else {
+            detach_until_signal(py, run)?;
+        }
         Ok(Some(out))
     })
 }

@@ -3,6 +3,7 @@
 use std::marker::PhantomData;
 
 use faltung::{Element, Error, Filter, Shape, with_element};
+use numpy::PyArray1;
 use pyo3::prelude::*;
 
 use crate::array::Array;
@@ -108,6 +109,54 @@ impl Kernel {
     fn box_mean(size: &Bound<'_, PyAny>) -> PyResult<Self> {
         guard(|| Ok(Self::new(faltung::Kernel::box_mean(pair("size", size, count)?)?, false)))
     }
+
+    /// The inverse of `__reduce__`. The weights are a table, two factors, or the one that all taps share.
+    #[staticmethod]
+    fn _restore(
+        size: (usize, usize),
+        weights: Vec<Vec<f64>>,
+        dense: bool,
+        flip: bool,
+    ) -> PyResult<Self> {
+        guard(|| {
+            let kernel = match (&*weights, dense) {
+                ([table], true) => faltung::Kernel::dense(size.0, size.1, table),
+                ([column, row], false) => faltung::Kernel::separable(column, row),
+                ([weight], false) if weight.len() == 1 => faltung::Kernel::uniform(size, weight[0]),
+                _ => return invalid("that is no pickled kernel"),
+            };
+            Ok(Self::new(kernel?, flip))
+        })
+    }
+
+    fn __reduce__<'py>(this: &Bound<'py, Self>) -> PyResult<(Bound<'py, PyAny>, Pickled)> {
+        let (filter, kernel) = (&this.get().filter, this.get().filter.kernel());
+        let weights = match (kernel.table(), kernel.factors()) {
+            (Some(table), _) => vec![table.to_vec()],
+            (_, Some((column, row))) => vec![column.to_vec(), row.to_vec()],
+            _ => vec![kernel.weights().take(1).collect()],
+        };
+        let size = (kernel.rows(), kernel.columns());
+        let arguments = (size, weights, kernel.table().is_some(), filter.convolves());
+        Ok((this.get_type().getattr("_restore")?, arguments))
+    }
+}
+
+/// The arguments of `Kernel::_restore`.
+type Pickled = ((usize, usize), Vec<Vec<f64>>, bool, bool);
+
+/// The taps whose correlation with a line gives a derivative of its Gaussian blur.
+#[pyfunction]
+pub fn gaussian_taps<'py>(
+    sigma: f64,
+    order: &Bound<'py, PyAny>,
+    radius: &Bound<'py, PyAny>,
+) -> PyResult<Bound<'py, PyArray1<f64>>> {
+    guard(|| {
+        let (py, order, radius) = (order.py(), count("order", order)?, count("radius", radius)?);
+        let kernel = faltung::Kernel::gaussian_derivative((0.0, sigma), (0, order), (0, radius))?;
+        Ok(PyArray1::from_iter(py, kernel.weights()))
+    })
 }
 
 /// Weights in an array that the engine can read.

@@ -4,11 +4,13 @@
 mod array;
 mod cuda;
 mod error;
+mod geometry;
 mod host;
 mod kernel;
 mod layer;
 mod options;
 mod plans;
+mod signals;
 mod vm;
 mod walk;
 
@@ -17,9 +19,11 @@ mod _native {
     #[pymodule_export]
     use crate::cuda::{CudaArray, filter_cuda};
     #[pymodule_export]
+    use crate::geometry::{Axis, image_axes};
+    #[pymodule_export]
     use crate::host::filter_host;
     #[pymodule_export]
-    use crate::kernel::Kernel;
+    use crate::kernel::{Kernel, gaussian_taps};
     #[pymodule_export]
     use crate::layer::Layer;
     #[pymodule_export]

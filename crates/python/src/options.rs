@@ -17,7 +17,7 @@ pub struct Options<'py> {
     pub device: Device,
     pub dtype: Option<Bound<'py, PyAny>>,
     pub out: Option<Bound<'py, PyAny>>,
-    axes: Option<Pair<i64>>,
+    pub axes: Option<Pair<i64>>,
 }
 
 impl<'py> Options<'py> {
@@ -145,6 +145,13 @@ pub fn is_sequence(value: &Bound<'_, PyAny>) -> bool {
 
 /// Exactly two values.
 pub fn both<T>(name: &str, value: &Bound<'_, PyAny>, read: Reader<T>) -> Result<Pair<T>> {
+    // The sequence protocol would take a small call several percent of its time.
+    if let Ok(tuple) = value.cast_exact::<PyTuple>()
+        && tuple.len() == 2
+    {
+        let (y, x) = (tuple.get_borrowed_item(0)?, tuple.get_borrowed_item(1)?);
+        return Ok(Pair { y: read(name, &y)?, x: read(name, &x)? });
+    }
     if !is_sequence(value) {
         return wrong_type(name, "a pair", value);
     }

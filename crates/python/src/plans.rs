@@ -5,9 +5,10 @@ use std::num::NonZero;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use faltung::{Device, Engine, Filter, Kernel, Layout, Plan};
+use faltung::{Device, Engine, Filter, Kernel, Pair, Plan};
 use pyo3::prelude::*;
 
+use crate::array::Array;
 use crate::error::{Result, guard};
 use crate::options::{Options, count};
 use crate::walk::Walk;
@@ -28,8 +29,9 @@ thread_local! {
 /// All that a plan depends on, cheapest to compare first.
 #[derive(PartialEq)]
 pub struct Request {
-    input: Layout,
-    output: Layout,
+    input: Array,
+    output: Array,
+    axes: Option<Pair<i64>>,
     device: Device,
     stream: Option<usize>,
     threads: usize,
@@ -37,22 +39,34 @@ pub struct Request {
     filter: Filter,
 }
 
+/// What serves a request.
+pub struct Prepared {
+    pub plan: Plan,
+    pub walk: Walk,
+}
+
 struct Entry {
     request: Request,
-    plan: Arc<Plan>,
+    prepared: Arc<Prepared>,
     description: Arc<str>,
 }
 
 impl Request {
-    pub fn new(options: Options<'_>, walk: &Walk, stream: Option<usize>) -> Self {
+    pub fn new(
+        options: &Options<'_>,
+        input: &Array,
+        output: &Array,
+        stream: Option<usize>,
+    ) -> Self {
         Self {
-            input: walk.input,
-            output: walk.output,
+            input: input.form(),
+            output: output.form(),
+            axes: options.axes,
             device: options.device,
             stream,
             threads: THREADS.load(Ordering::Relaxed),
             cval_bits: options.cval.to_bits(),
-            filter: options.filter,
+            filter: options.filter.clone(),
         }
     }
 
@@ -60,10 +74,11 @@ impl Request {
         engine(self.device, self.stream, self.threads)
     }
 
-    fn plan(self) -> faltung::Result<Entry> {
+    fn plan(self, walk: Walk) -> faltung::Result<Entry> {
         let filter = self.filter.clone().cval(f64::from_bits(self.cval_bits));
-        let plan = self.engine()?.plan(&filter, self.input, self.output)?;
-        Ok(Entry { description: plan.to_string().into(), plan: Arc::new(plan), request: self })
+        let plan = self.engine()?.plan(&filter, walk.input, walk.output)?;
+        let description = plan.to_string().into();
+        Ok(Entry { description, prepared: Arc::new(Prepared { plan, walk }), request: self })
     }
 }
 
@@ -81,29 +96,51 @@ pub fn lock<'a, T>(_: Python<'_>, entries: &'a Mutex<T>) -> MutexGuard<'a, T> {
     entries.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+impl Entry {
+    /// Makes this the thread's latest plan.
+    fn select(&self) -> Arc<Prepared> {
+        LAST_PLAN.with_borrow_mut(|last| {
+            if !last.as_ref().is_some_and(|last| Arc::ptr_eq(last, &self.description)) {
+                *last = Some(self.description.clone());
+            }
+        });
+        self.prepared.clone()
+    }
+}
+
+fn find(entries: &mut [Entry], request: &Request) -> Option<Arc<Prepared>> {
+    let index = entries.iter().position(|entry| entry.request == *request)?;
+    if index > 0 {
+        entries[..=index].rotate_right(1);
+    }
+    Some(entries[0].select())
+}
+
 fn find_or_plan(
     py: Python<'_>,
     cache: &Mutex<Vec<Entry>>,
     capacity: usize,
     request: Request,
+    walk: Walk,
     keep_gil: bool,
-) -> Result<Arc<Plan>> {
-    let mut entries = lock(py, cache);
-    if let Some(index) = entries.iter().position(|entry| entry.request == request) {
-        entries[..=index].rotate_right(1);
-    } else {
-        drop(entries);
-        let entry = if keep_gil { request.plan() } else { py.detach(|| request.plan()) }?;
-        entries = lock(py, cache);
-        entries.insert(0, entry);
-        entries.truncate(capacity);
+) -> Result<Arc<Prepared>> {
+    if let Some(prepared) = find(&mut lock(py, cache), &request) {
+        return Ok(prepared);
     }
-    LAST_PLAN.set(Some(entries[0].description.clone()));
-    Ok(entries[0].plan.clone())
+    let entry = if keep_gil { request.plan(walk) } else { py.detach(|| request.plan(walk)) }?;
+    let mut entries = lock(py, cache);
+    entries.insert(0, entry);
+    entries.truncate(capacity);
+    Ok(entries[0].select())
 }
 
-pub fn get(py: Python<'_>, request: Request, keep_gil: bool) -> Result<Arc<Plan>> {
-    find_or_plan(py, &RECENT, RECENT_PLANS, request, keep_gil)
+/// What served a recent request like this one, whose arguments therefore need no checking.
+pub fn repeat(py: Python<'_>, request: &Request) -> Option<Arc<Prepared>> {
+    find(&mut lock(py, &RECENT), request)
+}
+
+pub fn get(py: Python<'_>, request: Request, walk: Walk, keep_gil: bool) -> Result<Arc<Prepared>> {
+    find_or_plan(py, &RECENT, RECENT_PLANS, request, walk, keep_gil)
 }
 
 /// The kernel of the newest plan whose kernel is `wanted`.
@@ -113,8 +150,8 @@ pub fn recent_kernel(py: Python<'_>, wanted: impl Fn(&Kernel) -> bool) -> Option
 }
 
 /// A plan that lives as long as the process.
-pub fn get_for_graph(py: Python<'_>, request: Request) -> Result<Arc<Plan>> {
-    find_or_plan(py, &IN_GRAPHS, usize::MAX, request, false)
+pub fn get_for_graph(py: Python<'_>, request: Request, walk: Walk) -> Result<Arc<Prepared>> {
+    find_or_plan(py, &IN_GRAPHS, usize::MAX, request, walk, false)
 }
 
 /// What the planner chose for this thread's latest filter or layer, or None before the first.

@@ -16,11 +16,10 @@ struct Batch {
 
 const SINGLE: Batch = Batch { len: 1, strides: [0; 2] };
 
-/// A pair of arrays as runs of one plan.
+/// A pair of arrays, wherever they lie, as runs of one plan.
 pub struct Walk {
     pub input: Layout,
     pub output: Layout,
-    origins: [u64; 2],
     outer: Dims<Batch>,
 }
 
@@ -50,15 +49,14 @@ impl Walk {
             };
             Layout::strided(array.dtype, shape.planes(planes.len).channels(channels.len), strides)
         };
-        let origins = [input.address, output.address];
-        Ok(Self { input: layout(input, 0)?, output: layout(output, 1)?, origins, outer })
+        Ok(Self { input: layout(input, 0)?, output: layout(output, 1)?, outer })
     }
 
-    /// The address of the input and of the output in each run.
-    pub fn runs(&self) -> impl ExactSizeIterator<Item = [u64; 2]> {
+    /// The address of the input and of the output in each run, given those of the arrays.
+    pub fn runs(&self, origins: [u64; 2]) -> impl ExactSizeIterator<Item = [u64; 2]> {
         let sizes = [self.input, self.output].map(|layout| layout.dtype().size() as i64);
         (0..self.outer.iter().map(|batch| batch.len).product()).map(move |mut run: usize| {
-            let mut addresses = self.origins;
+            let mut addresses = origins;
             for batch in self.outer.iter().rev() {
                 for side in 0..2 {
                     let elements = (run % batch.len) as i64 * batch.strides[side] as i64;

@@ -34,6 +34,7 @@ use crate::SimdLevel;
 use crate::grid::{Arrays, Grid, Strip, Tile};
 use crate::plan::Setup;
 use crate::scratch::{Buffer, Scratch, Space};
+use crate::stop::Stop;
 
 /// Up to this many channels stay interleaved in a tile. More than that are taken one at a time.
 const MAX_CHANNELS: usize = 8;
@@ -78,7 +79,13 @@ pub(crate) trait Convolver: fmt::Debug + Send + Sync {
     ///
     /// # Safety
     /// `input` has the problem's layout, and `output` is the origin of an array that has its other one.
-    unsafe fn run(&self, input: View, output: *mut u8, kept: &Mutex<Vec<u8>>) -> Result<()>;
+    unsafe fn run(
+        &self,
+        input: View,
+        output: *mut u8,
+        kept: &Mutex<Vec<u8>>,
+        stop: &Stop,
+    ) -> Result<()>;
 }
 
 pub(crate) fn build(
@@ -231,7 +238,13 @@ impl<T: Real> Fft<T> {
 }
 
 impl<T: Real> Convolver for Fft<T> {
-    unsafe fn run(&self, input: View, output: *mut u8, kept: &Mutex<Vec<u8>>) -> Result<()> {
+    unsafe fn run(
+        &self,
+        input: View,
+        output: *mut u8,
+        kept: &Mutex<Vec<u8>>,
+        stop: &Stop,
+    ) -> Result<()> {
         let arrays = &Arrays { input: input.as_ptr(), output };
         let strip = Strip { columns: 0..self.choice.x.step, planes: 1 };
         let writers =
@@ -247,6 +260,7 @@ impl<T: Real> Convolver for Fft<T> {
             }
             self.schedule.run(&|team, tiles| {
                 let ordinary = &mut Ordinary::new(input);
+                let tiles = tiles.take_while(|_| stop.allows(team.number));
                 let places = tiles.filter_map(|index| self.place(*arrays, *scratch, team, index));
                 places.for_each(|place| self.compute(&place, ordinary));
             });

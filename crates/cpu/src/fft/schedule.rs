@@ -45,10 +45,10 @@ impl Shift {
     }
 
     fn run(&self, work: &Work) {
-        let (teams, next) = (AtomicUsize::new(0), AtomicUsize::new(self.tiles.start));
+        let (teams, next) = (AtomicUsize::new(1), AtomicUsize::new(self.tiles.start));
         // Those who come too late to lead a team return to the pool, and are then awake to join one.
-        pool::share(if self.teams == 1 { 1 } else { self.teams * self.size }, &|_| {
-            let number = teams.fetch_add(1, Ordering::Relaxed);
+        pool::share(if self.teams == 1 { 1 } else { self.teams * self.size }, &|seat| {
+            let number = if seat == 0 { 0 } else { teams.fetch_add(1, Ordering::Relaxed) };
             if number < self.teams {
                 let claims = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
                 let team = Team { number, size: self.size };
@@ -97,7 +97,8 @@ impl Schedule {
         self.shifts.iter().fold(1, |slots, shift| slots.max(shift.teams))
     }
 
-    /// Hands each tile to one call of `work`. Calls that overlap in time have different seats and slots.
+    /// Hands each tile to one call of `work`. Calls that overlap in time have different seats and slots. The
+    /// calling thread leads team 0.
     pub fn run(&self, work: &Work) {
         self.shifts
             .iter()
