@@ -44,7 +44,7 @@ def is_met(row: Measurement) -> bool | None:
     return None if limit is None else row.time <= limit * slack
 
 
-def _duration(seconds: float | None) -> str:
+def duration(seconds: float | None) -> str:
     if seconds is None:
         return ""
     value, unit = (seconds * 1e6, "µs") if seconds < 1e-3 else (seconds * 1e3, "ms")
@@ -59,14 +59,14 @@ def line(row: Measurement) -> str:
     peer = best_peer(row)
     cells = [
         row.workload.name,
-        _duration(row.time) or f"FAILED: {row.failures.get('faltung')}",
-        f"{_duration(peer[1])} {peer[0]}" if peer else "",
+        duration(row.time) or f"FAILED: {row.failures.get('faltung')}",
+        f"{duration(peer[1])} {peer[0]}" if peer else "",
         _ratio(speedup(row)),
         _ratio(row.time / row.floor if row.time and row.floor else None),
-        _duration(target(row)),
+        duration(target(row)),
         {True: "yes", False: "**no**", None: ""}[is_met(row)],
-        _duration(row.cold),
-        _duration(row.allocating),
+        duration(row.cold),
+        duration(row.allocating),
     ]
     return f"| {' | '.join(cells)} |"
 
@@ -98,7 +98,7 @@ def summary(rows: Sequence[Measurement], *, verbose: bool) -> Iterator[str]:
         yield f"- {name} failed on {where}: {reason}"
     for row in rows if verbose else []:
         times = {"copy": row.floor} | row.peers
-        peers = ", ".join(f"{name} {_duration(time)}" for name, time in times.items())
+        peers = ", ".join(f"{name} {duration(time)}" for name, time in times.items())
         yield f"- {row.workload.name}: {peers}; {' '.join((row.plan or '').split())}"
 
 

@@ -8,7 +8,7 @@ array([200, 200, 200], dtype=uint8)
 True
 """
 
-from faltung import vm
+from faltung import ndimage, signal, vm
 from faltung._filters import box, convolve, correlate, gaussian, pad, separable
 from faltung._layer import Conv2d
 from faltung._named import disk, laplace, laplacian_of_gaussian, sobel, unsharp
@@ -27,9 +27,11 @@ __all__ = [
     "laplace",
     "laplacian_of_gaussian",
     "last_plan",
+    "ndimage",
     "pad",
     "separable",
     "set_threads",
+    "signal",
     "sobel",
     "unsharp",
     "vm",

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from faltung import _convert, _cuda
-from faltung._libraries import Library, library_of, to_numpy
+from faltung import _convert, _cuda, _dask
+from faltung._libraries import Library, is_lazy, library_of, to_numpy
 from faltung._native import Kernel, filter_host
 from faltung._options import Array, Options
 from faltung._weights import COPY, ComplexKernel
@@ -15,6 +15,8 @@ def apply(x: Array, kernel: Kernel | ComplexKernel, options: Options) -> Array:
     """Filters any array, and returns `out` or a new array of the same kind as `x`."""
     if type(kernel) is Kernel and (result := filter_host(x, kernel, options)) is not None:
         return result
+    if is_lazy(x):
+        return _dask.apply(apply, x, kernel, options)
     library = library_of(x)
     if library is None:
         return _through_numpy(x, kernel, options)

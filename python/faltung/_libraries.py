@@ -81,6 +81,13 @@ class Library:
         namespace = self._namespace(x)
         return namespace.astype(x, getattr(namespace, dtype), copy=True)
 
+    def concatenate(self, arrays: list[Array], axis: int) -> Array:
+        """NumPy hands the arrays of CuPy and Dask, which have no namespace, to their library."""
+        namespace = getattr(arrays[0], "__array_namespace__", lambda: np)()
+        return (
+            np.concatenate(arrays, axis) if namespace is np else namespace.concat(arrays, axis=axis)
+        )
+
     def _namespace(self, x: Array) -> Any:
         if not hasattr(x, "__array_namespace__"):
             raise TypeError(f"a {type(x).__name__} offers no way to make another: pass out=")
@@ -179,6 +186,9 @@ class _Torch(Library):
     def converted(self, x: Array, dtype: str) -> Array:
         return x.to(getattr(sys.modules["torch"], dtype), copy=True)
 
+    def concatenate(self, arrays: list[Array], axis: int) -> Array:
+        return sys.modules["torch"].cat(arrays, axis)
+
 
 _KNOWN = [("torch", "Tensor", _Torch()), ("cupy", "ndarray", _CuPy()), ("jax", "Array", _Jax())]
 _ANY = Library()
@@ -194,8 +204,31 @@ def library_of(x: Array) -> Library | None:
     return _ANY if hasattr(x, "__dlpack__") else None
 
 
+def is_lazy(x: Array) -> bool:
+    return isinstance(x, getattr(sys.modules.get("dask.array"), "Array", ()))
+
+
+def as_array(x: Array, name: str) -> Array:
+    """`x` itself if it is an array of a kind that results keep, and otherwise a NumPy array."""
+    if type(x) is np.ndarray or is_lazy(x) or (library_of(x) is not None and hasattr(x, "ndim")):
+        return x
+    return to_numpy(x, name)
+
+
+def type_of(x: Array, dtype: Any = None) -> str:
+    """NumPy's name for the type of `x`, or for a `dtype` of NumPy's or of the library of `x`."""
+    library = library_of(x) or _ANY
+    return library.type_of(x) if dtype is None else library.type_name(dtype)
+
+
+def concatenate(arrays: list[Array], axis: int) -> Array:
+    return (library_of(arrays[0]) or _ANY).concatenate(arrays, axis)
+
+
 def to_numpy(x: Array, name: str, *, writable: bool = False) -> NDArray[Any]:
     """`x` as a plain NumPy array, which is a view of it if it has to be `writable`."""
+    if type(x) is np.ndarray:
+        return x
     if (library := library_of(x)) is not None:
         library.check(x, name, writable=writable)
         if writable and library.on_gpu(x):

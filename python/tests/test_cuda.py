@@ -7,6 +7,7 @@ import pytest
 
 import faltung
 import oracle
+from faltung import ndimage, signal
 from oracle import KERNEL, OnlyDLPack, assert_close, image
 
 pytestmark = pytest.mark.skipif(
@@ -186,3 +187,36 @@ def test_jax():
     assert first.device == x.device
     assert_close(first, EXPECTED)
     assert_close(second / 2, EXPECTED)
+
+
+def test_scipys_calls_stay_on_the_gpu_and_its_stream(gpu):
+    stack, kernels = image((6, 40, 50)), image((6, 3, 4)) / 600
+    calls = [
+        lambda x: ndimage.gaussian_filter(x, 1.5, order=(1, 0, 0)),
+        lambda x: ndimage.laplace(x, output=np.float64),
+        lambda x: ndimage.uniform_filter1d(x[0, 0], 4),
+        lambda x: ndimage.correlate(x[0], KERNEL, output=x[1]),
+        lambda x: signal.correlate2d(KERNEL, x[0], "valid"),
+        lambda x: signal.fftconvolve(x, kernels, "same", axes=(1, 2)),
+    ]
+    for call in calls:
+        x, expected = gpu.upload(stack), call(stack.copy())
+        with gpu.new_stream():
+            result = call(x + 0)
+            assert (type(result), result.device) == (type(x), x.device)
+            actual = gpu.download(result)
+        assert actual.dtype == expected.dtype
+        np.testing.assert_allclose(actual, expected, atol=1e-2)
+
+
+def test_a_dask_task_on_cupy_chunks():
+    from faltung import _dask, _dispatch, _weights
+
+    # The GPU machine may lack Dask, so this runs the task of one chunk by itself.
+    gpu, every = CuPy(), slice(None)
+    rims = _dask._rims((0, 1), [(np.array([1, 0]), every)], gpu.upload(X))
+    parts = [(0, 0, (slice(0, 2), every)), (1, (every, every), (slice(2, None), every))]
+    kernel, options = _weights.dense(KERNEL, flip=False), {"mode": "valid"}
+    job = _dask._Job(_dispatch.apply, kernel, options, (0, 1), (152, 170), parts)
+    expected = oracle.correlate(np.vstack([X[1::-1], X]), KERNEL, mode="valid")
+    assert_close(job(rims, gpu.upload(X)).get(), expected)

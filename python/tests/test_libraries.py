@@ -24,6 +24,12 @@ def test_torch():
     halves = faltung.correlate(x.bfloat16(), kernel.bfloat16())
     assert halves.dtype == torch.bfloat16
     np.testing.assert_allclose(halves.float().numpy(), EXPECTED, atol=1)
+    stack = torch.tensor(image((4, 5, 6)))
+    for typed in stack, stack.bfloat16():
+        result = faltung.ndimage.laplace(typed)
+        assert result.dtype == typed.dtype
+        expected = faltung.ndimage.laplace(typed.float().numpy())
+        np.testing.assert_allclose(result.float().numpy(), expected, rtol=0.01, atol=0.01)
     assert faltung.correlate(x, kernel, out=x) is x
     assert_close(x, EXPECTED)
 
@@ -44,6 +50,14 @@ def test_jax():
     result = faltung.correlate(x, KERNEL)
     assert result.device == x.device
     assert_close(result, EXPECTED)
+    stack, kernels = image((2, 5, 6)), image((2, 2, 2))
+    for call in (
+        faltung.ndimage.sobel,
+        lambda x: faltung.signal.fftconvolve(x, kernels, axes=(1, 2)),
+    ):
+        result = call(jax.device_put(stack, x.device))
+        assert result.device == x.device
+        np.testing.assert_array_equal(result, call(stack))
     with pytest.raises(TypeError, match="never change"):
         faltung.correlate(x, KERNEL, out=x)
     with pytest.raises(TypeError, match="traced"):

@@ -1,6 +1,7 @@
 """Threads, the GIL and forks."""
 
 import multiprocessing
+import signal
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -59,3 +60,24 @@ def test_a_forked_worker_does_not_hang():
     with multiprocessing.get_context("fork").Pool(1) as pool:
         result = pool.apply_async(faltung.gaussian, (X, 3)).get(timeout=60)
     np.testing.assert_array_equal(result, expected)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no interval timer")
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize(("method", "side"), [("direct", 63), ("fft", 31)])
+def test_ctrl_c_ends_a_long_call(method, side, threads):
+    # The input takes no memory, and the output only where it is written.
+    x, out = np.broadcast_to(np.float32(1), (1 << 20, 1024)), np.zeros((1 << 20, 1024), np.uint8)
+    kernel = image((side, side))
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    faltung.set_threads(threads)
+    try:
+        signal.setitimer(signal.ITIMER_REAL, 0.05)
+        with pytest.raises(KeyboardInterrupt):
+            faltung.correlate(x, kernel, method=method, out=out)
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
+        faltung.set_threads(None)
+    assert not out[::4096].all()
+    np.testing.assert_array_equal(faltung.correlate(x[:9], kernel, method=method, dtype="u1"), 255)
