@@ -2,7 +2,9 @@
 
 use std::thread;
 
-use faltung_core::{DType, Method, Mode, Nan, Shape, with_element};
+use faltung_core::{
+    DType, Error, Filter, Method, Mode, Nan, Problem, Shape, View, ViewMut, with_element,
+};
 use faltung_cpu::{Cpu, SimdLevel};
 use faltung_testkit::{Arrangement, Array, Case, Family, Limits, Rng, Weights};
 
@@ -165,4 +167,31 @@ fn a_forked_child_starts_threads_of_its_own() {
             assert_eq!(status, 0);
         }
     });
+}
+
+#[test]
+fn a_run_stops_when_its_caller_says_so() {
+    let shape = Shape::new(1500, 700);
+    let (input, caller) = (vec![1_f32; shape.len()], thread::current().id());
+    let input = View::new(&input, shape).unwrap();
+    for (method, threads) in [Method::Separable, Method::Fft].into_iter().zip([1, 3]) {
+        let filter = Filter::box_mean(9).unwrap().method(method);
+        let problem = Problem::new(&filter, input.layout(), input.layout()).unwrap();
+        let plan = Cpu::new().with_threads(threads).plan(problem).unwrap();
+        let mut output = vec![0_f32; shape.len()];
+        let mut run = |stop: bool| {
+            let asked = || {
+                assert_eq!(thread::current().id(), caller);
+                stop
+            };
+            let outcome = plan.run_until(input, ViewMut::new(&mut output, shape).unwrap(), &asked);
+            (outcome, output.contains(&0.0))
+        };
+        // Helpers may finish the whole run before its caller gets to a tile.
+        let stopped = run(true);
+        assert!(
+            stopped == (Err(Error::Interrupted), true) || threads > 1 && stopped == (Ok(()), false)
+        );
+        assert_eq!(run(false), (Ok(()), false));
+    }
 }
