@@ -4,7 +4,7 @@ import sys
 from typing import Literal, Unpack
 
 from faltung._dispatch import apply
-from faltung._libraries import library_of, to_numpy
+from faltung._libraries import as_array, is_lazy, library_of, type_of
 from faltung._native import Kernel
 from faltung._options import Array, Options, shows_options
 from faltung._weights import COPY
@@ -59,6 +59,8 @@ def sobel(
     down, across = (apply(x, Kernel.sobel(along), working) for along in "yx")
     if hasattr(down, "__array_namespace__"):
         module = down.__array_namespace__()
+    elif is_lazy(down):
+        module = sys.modules["dask.array"]
     else:
         module = sys.modules[type(down).__module__.partition(".")[0]]
     store = Options(axes=options.get("axes"), out=options.get("out"), dtype=options.get("dtype"))
@@ -94,8 +96,7 @@ def laplacian_of_gaussian(
 
 
 def _type_of(x: Array) -> str:
-    library = library_of(x)
-    return to_numpy(x, "x").dtype.name if library is None else library.type_of(x)
+    return type_of(x if library_of(x) else as_array(x, "x"))
 
 
 def _derivative(x: Array, kernel: Kernel, options: Options) -> Array:

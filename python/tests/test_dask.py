@@ -79,6 +79,8 @@ def test_no_seams(seed):
         lambda x: faltung.correlate(x[0], KERNEL * 1j, cval=1j, border="constant"),
         lambda x: faltung.gaussian(x[0].astype("f4"), 1, device="vm", dtype="f8"),
         lambda x: ndimage.gaussian_filter(x, (1, 2, 1), order=(0, 1, 0), output=float),
+        lambda x: faltung.sobel(x, axes=(1, 2)),
+        lambda x: faltung.disk(x, 2, axes=(0, 1), dtype=float),
         lambda x: ndimage.laplace(x, mode="constant", cval=3),
         lambda x: ndimage.uniform_filter1d(x[0, 0], 4, origin=1),
         lambda x: signal.correlate2d(KERNEL, x[0], "valid"),
@@ -101,7 +103,7 @@ def test_only_the_chunks_that_are_needed_are_read():
         read.append(block_id)
         return np.ones((4, 4))
 
-    lazy = faltung.box(da.map_blocks(chunk, chunks=((4,) * 5,) * 2, meta=np.ones((0, 0))), 3)
+    lazy = faltung.sobel(da.map_blocks(chunk, chunks=((4,) * 5,) * 2, meta=np.ones((0, 0))))
     assert not read
     lazy[:4, :4].compute()
     assert sorted(read) == [(0, 0), (0, 1), (1, 0), (1, 1)]
