@@ -11,6 +11,7 @@ from operator import index
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from faltung import _passes, _weights
@@ -31,6 +32,8 @@ _BORDERS: dict[str, Border] = {
     "symm": "symmetric",
     "symmetric": "symmetric",
 }
+_FOLD = 1024
+"""The length of the rows that a long line is cut into, since the engine works on 2-D tiles."""
 
 
 def convolve2d(
@@ -89,11 +92,7 @@ def fftconvolve(
         x, kernel = (b, a) if swaps else (a, b)
         computed: Mode = "full" if swaps and mode == "same" else mode
         result = _broadcast(x, to_numpy(kernel, "the kernel"), spanned, computed, dtype)
-    if mode != "same" or result.shape == a.shape:
-        return result
-    starts = [(have - want) // 2 for have, want in zip(result.shape, a.shape, strict=True)]
-    centre = tuple(slice(start, start + n) for start, n in zip(starts, a.shape, strict=True))
-    return concatenate([result[centre]], 0)
+    return _centre(result, a.shape) if mode == "same" else result
 
 
 def oaconvolve(
@@ -155,9 +154,43 @@ def _broadcast(
             ]
             pairs = [(x[cut] if x.shape[axis] > 1 else x, kernels[cut]) for cut in cuts]
             return concatenate([_broadcast(*pair, spanned, mode, dtype) for pair in pairs], axis)
+    if len(spanned) == 1 and isinstance(x, np.ndarray) and _is_long(x, spanned[0], kernels.size):
+        lines = _folded(np.moveaxis(x, spanned[0], -1), kernels.ravel(), mode, dtype)
+        return np.moveaxis(lines, -1, spanned[0])
     axes = _passes.image_axes(spanned)
     table = kernels.reshape([kernels.shape[axis] if axis in spanned else 1 for axis in axes])
     return _filter(x, table, True, mode, {"axes": axes, "border": "constant"}, 0, dtype)
+
+
+def _is_long(x: NDArray[Any], axis: int, taps: int) -> bool:
+    """Whether folding pays: the kernel fits no tile, or the line has no neighbours to fill one."""
+    return taps > 2 * _FOLD or (taps > 32 and x.shape[axis] == x.size > 32 * _FOLD)
+
+
+def _folded(x: NDArray[Any], taps: NDArray[Any], mode: Mode, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Convolves along the last axis, with the line and its kernel cut into the rows of images.
+
+    Each row of the image also holds the next, so that a window never has to leave its rows.
+    """
+    *batch, length = x.shape
+    full, kernel_rows = length + taps.size - 1, -(-taps.size // _FOLD)
+    table = np.pad(taps, (0, kernel_rows * _FOLD - taps.size)).reshape(kernel_rows, _FOLD)
+    padding = [(0, 0)] * len(batch) + [(_FOLD - 1, -length % _FOLD + _FOLD)]
+    image = sliding_window_view(np.pad(x, padding), 2 * _FOLD - 1, -1)[..., ::_FOLD, :]
+    options: Options = {"axes": (-2, -1), "mode": ((kernel_rows - 1,) * 2, (0, 0))}
+    rows = _passes.run(image, [[(_weights.dense(table, flip=True), options)]], 0, None, dtype)
+    kept = {"full": full, "same": length, "valid": length - taps.size + 1}[mode]
+    lines: NDArray[Any] = _centre(rows.reshape(*batch, -1)[..., :full], (*batch, kept))
+    return lines
+
+
+def _centre(x: Array, shape: Sequence[int]) -> Array:
+    if x.shape == shape:
+        return x
+    starts = [(have - want) // 2 for have, want in zip(x.shape, shape, strict=True)]
+    cut = tuple(slice(start, start + n) for start, n in zip(starts, shape, strict=True))
+    # A copy, since a view would keep the rest in memory.
+    return concatenate([x[cut]], 0)
 
 
 def _is_better_image(x: Array, other: Array) -> bool:

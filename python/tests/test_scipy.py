@@ -117,6 +117,18 @@ def test_signal_agrees(seed):
     )
 
 
+@pytest.mark.parametrize("mode", ["full", "same", "valid"])
+@pytest.mark.parametrize("lengths", [(2049, 2049), (5120, 2304), (2500, 7001), (40000, 33)])
+def test_long_lines(lengths, mode):
+    rng = np.random.default_rng(lengths[0])
+    a, b = rng.normal(size=(lengths[0], 2)), random_array(rng, (lengths[1], 1))
+    assert_same(signal.fftconvolve(a, b, mode, 0), scipy.signal.fftconvolve(a, b, mode, 0))
+    a, b = a[:, 0], b[:, 0]
+    assert_same(signal.fftconvolve(a, b, mode), scipy.signal.fftconvolve(a, b, mode))
+    a[1000] = np.nan
+    assert np.isnan(signal.fftconvolve(a, b)).sum() == len(b)
+
+
 @pytest.mark.parametrize("first", ["?", "u1", "i8", "f2", "f4", ">f8", "c8"])
 @pytest.mark.parametrize("second", ["i2", "f4", "c16"])
 def test_result_types(first, second):
