@@ -1,17 +1,18 @@
 //! Writing a file so that its name never holds a part of it.
 
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, BufWriter, ErrorKind, Write};
+use std::io::{self, BufWriter, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
-use crate::{Error, Result};
+use crate::{Error, Output, Result};
 
 /// The place of a regular file, which need not exist yet.
 #[derive(Debug)]
 pub struct Destination {
     path: PathBuf,
+    may_replace: bool,
 }
 
 impl Destination {
@@ -30,9 +31,15 @@ impl Destination {
             path.pop();
             path.push(link);
         }
-        let destination = Self { path };
+        let destination = Self { path, may_replace: true };
         destination.temporary()?;
         Ok(destination)
+    }
+
+    /// Makes writing fail if the name is taken by then.
+    #[must_use]
+    pub fn never_replacing(self) -> Self {
+        Self { may_replace: false, ..self }
     }
 
     /// A file in the same folder, and so on the same file system, that vanishes unless it is persisted.
@@ -48,7 +55,7 @@ impl Destination {
     }
 
     /// Replaces the file with `content`, wholly or not at all.
-    pub fn write(&self, content: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    pub fn write(&self, content: impl FnOnce(&mut dyn Output) -> Result<()>) -> Result<()> {
         let temporary = self.temporary()?;
         let file = temporary.as_file();
         let old = fs::metadata(&self.path).ok();
@@ -69,7 +76,12 @@ impl Destination {
             // Otherwise a power cut could take both the old content and the new.
             file.sync_data()?;
         }
-        temporary.persist(&self.path).map_err(|failure| failure.error)?;
+        let persist = if self.may_replace {
+            NamedTempFile::persist
+        } else {
+            NamedTempFile::persist_noclobber
+        };
+        persist(temporary, &self.path).map_err(|failure| failure.error)?;
         Ok(())
     }
 }

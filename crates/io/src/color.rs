@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use faltung_core::{Element, with_element};
+use faltung_core::{DType, Element, with_element};
 use moxcms::{ColorProfile, Layout, TransformOptions};
 use rayon::prelude::*;
 
@@ -18,6 +18,8 @@ pub enum Color {
     Rgba,
     /// Amounts of ink: zero is bare paper.
     Cmyk,
+    /// Channels of no stated meaning.
+    Bands(u16),
 }
 
 impl Color {
@@ -28,12 +30,24 @@ impl Color {
             Self::GrayAlpha => 2,
             Self::Rgb => 3,
             Self::Rgba | Self::Cmyk => 4,
+            Self::Bands(count) => count as usize,
         }
     }
 
     /// Whether the last channel is opacity.
     pub const fn has_alpha(self) -> bool {
         matches!(self, Self::GrayAlpha | Self::Rgba)
+    }
+
+    /// What such channels usually mean in a picture.
+    pub const fn as_picture(self) -> Self {
+        match self {
+            Self::Bands(1) => Self::Gray,
+            Self::Bands(2) => Self::GrayAlpha,
+            Self::Bands(3) => Self::Rgb,
+            Self::Bands(4) => Self::Rgba,
+            other => other,
+        }
     }
 
     /// What [`Picture::flatten`] makes of it on a grey background.
@@ -54,6 +68,7 @@ impl fmt::Display for Color {
             Self::Rgb => "RGB",
             Self::Rgba => "RGBA",
             Self::Cmyk => "CMYK",
+            Self::Bands(count) => return write!(f, "{count}-channel"),
         })
     }
 }
@@ -95,7 +110,7 @@ impl Picture {
     /// is dropped, as it cannot describe RGB.
     pub fn into_rgb(mut self) -> Result<Self> {
         let Header { dtype, color, .. } = self.header();
-        if matches!(color, Color::Rgb | Color::Rgba) {
+        if matches!(color, Color::Rgb | Color::Rgba | Color::Bands(_)) {
             return Ok(self);
         }
         let profile = self.metadata.icc.take();
@@ -120,9 +135,16 @@ impl Picture {
         let unusable = |cause| Error::Unsupported(format!("the CMYK profile is unusable: {cause}"));
         let (srgb, options) = (ColorProfile::new_srgb(), TransformOptions::default());
         // To moxcms, `Rgba` stands for any four channels.
-        let transform = ColorProfile::new_from_slice(profile)
-            .and_then(|inks| inks.create_transform_8bit(Layout::Rgba, &srgb, Layout::Rgb, options))
-            .map_err(unusable)?;
+        let (from, to) = (Layout::Rgba, Layout::Rgb);
+        let inks = ColorProfile::new_from_slice(profile).map_err(unusable)?;
+        if self.header().dtype == DType::U16 {
+            let transform =
+                inks.create_transform_16bit(from, &srgb, to, options).map_err(unusable)?;
+            return self.map_batches(Color::Rgb, &|from, to| {
+                transform.transform(from, to).map_err(unusable)
+            });
+        }
+        let transform = inks.create_transform_8bit(from, &srgb, to, options).map_err(unusable)?;
         self.map_batches(Color::Rgb, &|from, to| transform.transform(from, to).map_err(unusable))
     }
 

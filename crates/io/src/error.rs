@@ -25,6 +25,8 @@ pub enum Error {
     CannotHoldType { format: Format, dtype: DType },
     #[error("{format} cannot hold {color} pixels")]
     CannotHoldColor { format: Format, color: Color },
+    #[error("{format} cannot hold these {count} pages")]
+    CannotHoldPages { format: Format, count: usize },
     /// A kernel table is ragged, ambiguous or not made of numbers. Lines count from 1.
     #[error("line {line}: {cause}")]
     Table { line: usize, cause: String },

@@ -3,15 +3,9 @@
 //! A semicolon can end a row or a cell, and a comma can end a cell or be a decimal mark. Each is read in the
 //! one way that makes sense of the table; where two do, that is an error.
 
-use std::fs::File;
-use std::io::Read;
-use std::path::Path;
-
 use faltung_core::Kernel;
 
 use crate::{Error, Result};
-
-const MAX_FILE_MIB: u64 = 256;
 
 /// Taken for comments, these would silently remove a row or a column.
 const SPREADSHEET_ERRORS: [&str; 7] =
@@ -22,19 +16,9 @@ pub fn parse_kernel(text: &str) -> Result<Kernel> {
     parse(text.trim_start_matches('\u{feff}'), Origin::Typed)
 }
 
-/// Reads a table from a text file in UTF-8 or, with a byte-order mark, UTF-16.
-pub fn read_kernel(path: &Path) -> Result<Kernel> {
-    let mut content = Vec::new();
-    let mut file = File::open(path)?.take(MAX_FILE_MIB << 20);
-    file.read_to_end(&mut content)?;
-    if file.limit() == 0 {
-        return Err(Error::Unsupported(format!("a kernel file must be under {MAX_FILE_MIB} MiB")));
-    }
-    let (text, ..) = encoding_rs::UTF_8.decode(&content);
-    if text.contains('\0') {
-        return Err(Error::unsupported("a kernel file must be a text table, and this is not text"));
-    }
-    parse(&text, Origin::Saved)
+/// Parses a table from a file.
+pub(crate) fn parse_saved(text: &str) -> Result<Kernel> {
+    parse(text, Origin::Saved)
 }
 
 #[derive(Clone, Copy, PartialEq)]

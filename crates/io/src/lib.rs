@@ -1,7 +1,8 @@
-//! Picture files, their metadata, and kernels written as text.
+//! Picture files, their metadata, and kernels from files or text.
 //!
 //! A [`Source`] is a file whose header has been read. It decodes to an upright [`Picture`], which a
-//! [`Target`] writes atomically. Errors give the cause and leave naming the file to the caller.
+//! [`Target`] writes atomically; both can also work in bands of rows. Errors give the cause and leave
+//! naming the file to the caller.
 //!
 //! ```no_run
 //! use faltung_io::{DEFAULT_MAX_PIXELS, Source, Target};
@@ -17,17 +18,24 @@ mod color;
 mod error;
 mod exif;
 mod format;
+mod kernel;
 mod kernel_text;
 mod orientation;
 mod picture;
+mod sample;
 mod source;
 mod target;
 
 pub use atomic::Destination;
+pub use codec::Output;
+pub use codec::fits::FitsHeader;
+pub use codec::tiff::TiffField;
 pub use color::Color;
 pub use error::{Error, Result};
 pub use format::Format;
-pub use kernel_text::{parse_kernel, read_kernel};
-pub use picture::{Header, Metadata, Picture, Resolution, full_scale};
+pub use kernel::read_kernel;
+pub use kernel_text::parse_kernel;
+pub use picture::{Header, Metadata, Page, Picture, Resolution, bytes, bytes_mut, full_scale};
+pub use sample::Sample;
 pub use source::{DEFAULT_MAX_PIXELS, Source};
-pub use target::Target;
+pub use target::{Band, Encoder, Target};

@@ -1,9 +1,10 @@
 //! Turning stored pixels the way that EXIF says they are to be seen.
 
+use faltung_core::Image;
 use rayon::prelude::*;
 
 use crate::picture::{bytes, bytes_mut};
-use crate::{Header, Picture, Result};
+use crate::{Header, Metadata, Result};
 
 /// How to find an upright pixel among the stored ones: count back along either axis, then exchange the two.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
@@ -27,19 +28,27 @@ impl Orientation {
         }
     }
 
-    pub(crate) fn upright_header(self, stored: Header) -> Header {
-        let transposed = Header { height: stored.width, width: stored.height, ..stored };
-        if self.transpose { transposed } else { stored }
+    /// From the stored header to the upright one, or back.
+    pub(crate) fn turn_header(self, header: Header) -> Header {
+        let transposed = Header { height: header.width, width: header.height, ..header };
+        if self.transpose { transposed } else { header }
     }
 
-    pub(crate) fn upright(self, mut stored: Picture) -> Result<Picture> {
+    pub(crate) fn turn_description(self, header: &mut Header, metadata: &mut Metadata) {
+        *header = self.turn_header(*header);
+        if let (true, Some(resolution)) = (self.transpose, &mut metadata.resolution) {
+            std::mem::swap(&mut resolution.y, &mut resolution.x);
+        }
+    }
+
+    /// `header` is the upright one.
+    pub(crate) fn upright(self, stored: Image, header: Header) -> Result<Image> {
         if self == Self::default() {
             return Ok(stored);
         }
-        let header = self.upright_header(stored.header());
         let size = header.color.channels() * header.dtype.size();
         let mut image = header.allocate()?;
-        let from = bytes(&stored.image)?;
+        let from = bytes(&stored)?;
         let bands = bytes_mut(&mut image)?.par_chunks_mut(TILE * header.width * size);
         bands.enumerate().for_each(|(index, band)| match size {
             // A constant size turns the copy of a pixel from a call into a move.
@@ -47,10 +56,7 @@ impl Orientation {
             3 => self.fill_band(header, from, index * TILE, band, 3),
             _ => self.fill_band(header, from, index * TILE, band, size),
         });
-        if let (true, Some(resolution)) = (self.transpose, &mut stored.metadata.resolution) {
-            std::mem::swap(&mut resolution.y, &mut resolution.x);
-        }
-        Ok(Picture { image, ..stored })
+        Ok(image)
     }
 
     #[inline(always)]

@@ -1,8 +1,10 @@
 use std::fmt;
+use std::sync::Arc;
 
 use faltung_core::{DType, Image, Layout, Shape, with_element};
 
-use crate::{Color, Error, Result};
+use crate::codec::tiff::{DESCRIPTION, GEOGRAPHY};
+use crate::{Color, Error, FitsHeader, Result, Sample, TiffField};
 
 /// Pixels with their meaning and the metadata that came with them.
 #[derive(Debug)]
@@ -10,6 +12,14 @@ pub struct Picture {
     pub(crate) image: Image,
     pub(crate) color: Color,
     /// What is carried from file to file.
+    pub metadata: Metadata,
+}
+
+/// One of the pictures in a file, without its pixels.
+#[derive(Debug, Clone, PartialEq)]
+#[allow(missing_docs)]
+pub struct Page {
+    pub header: Header,
     pub metadata: Metadata,
 }
 
@@ -34,6 +44,34 @@ pub struct Metadata {
     pub resolution: Option<Resolution>,
     /// The name and content of the chunks by which a PNG describes its colours without a profile.
     pub png_color_chunks: Vec<([u8; 4], Vec<u8>)>,
+    /// A TIFF's description, page name and GeoTIFF tags.
+    pub tiff_fields: Vec<TiffField>,
+    /// A FITS header, which the planes of a cube share.
+    pub fits: Option<Arc<FitsHeader>>,
+    /// The outer dimensions of the array that this page is a part of.
+    pub stack: Vec<usize>,
+    /// The integer type (`u32`, `i64` or `u64`) that `f64` samples stand in for, and are written as.
+    pub wide_integer: Option<Sample>,
+}
+
+impl Metadata {
+    /// Drops a TIFF's description, in which programs keep the size, type and count of the pages.
+    pub fn forget_structure(&mut self) {
+        self.tiff_fields.retain(|field| field.tag != DESCRIPTION);
+    }
+
+    /// Whether it ties pixels to places on the earth or in the sky.
+    pub fn has_coordinates(&self) -> bool {
+        self.tiff_fields.iter().any(|field| GEOGRAPHY.contains(&field.tag))
+            || self.fits.as_ref().is_some_and(|header| header.text("CRPIX1").is_some())
+    }
+}
+
+impl Page {
+    /// How its samples are written.
+    pub(crate) fn sample(&self) -> Sample {
+        self.metadata.wide_integer.unwrap_or(Sample::of(self.header.dtype))
+    }
 }
 
 /// Pixels per inch down and across, or only their ratio.
@@ -95,7 +133,21 @@ impl Header {
         within.then_some(()).ok_or(Error::TooManyPixels { shape: self.shape(), limit })
     }
 
-    pub(crate) fn allocate(self) -> Result<Image> {
+    pub(crate) fn require_plausible(self, max_pixels: u64) -> Result<()> {
+        if self.height.min(self.width) == 0 {
+            return Err(Error::damaged(format!("it claims to be {self}")));
+        }
+        self.require_at_most(max_pixels)?;
+        self.layout().map(drop)
+    }
+
+    /// The size of a row in memory.
+    pub const fn row_bytes(self) -> usize {
+        self.width * self.color.channels() * self.dtype.size()
+    }
+
+    /// Zeros.
+    pub fn allocate(self) -> Result<Image> {
         Ok(Image::zeros(self.layout()?)?)
     }
 }
@@ -106,11 +158,13 @@ impl fmt::Display for Header {
     }
 }
 
-pub(crate) fn bytes(image: &Image) -> Result<&[u8]> {
+/// An image's samples in native byte order.
+pub fn bytes(image: &Image) -> Result<&[u8]> {
     Ok(with_element!(image.layout().dtype(), T => bytemuck::cast_slice(image.as_slice::<T>()?)))
 }
 
-pub(crate) fn bytes_mut(image: &mut Image) -> Result<&mut [u8]> {
+/// The same, to be written.
+pub fn bytes_mut(image: &mut Image) -> Result<&mut [u8]> {
     let dtype = image.layout().dtype();
     Ok(with_element!(dtype, T => bytemuck::cast_slice_mut(image.as_mut_slice::<T>()?)))
 }

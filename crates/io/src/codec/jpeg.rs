@@ -1,30 +1,22 @@
-use std::io::{Read, Write};
-
 use faltung_core::DType;
 use jpeg_encoder::{
     ChromaSubsamplingMethod, ColorType, Encoder, EncodingError, PixelDensity, PixelDensityUnit,
     SamplingFactor,
 };
-use rayon::prelude::*;
-use zune_jpeg::JpegDecoder;
 use zune_jpeg::errors::DecodeErrors;
 use zune_jpeg::zune_core::bytestream::ZCursor;
 use zune_jpeg::zune_core::colorspace::ColorSpace;
 use zune_jpeg::zune_core::options::DecoderOptions;
+use zune_jpeg::{JpegDecoder, ScanlineReadStatus};
 
-use super::{Decoder, in_memory};
-use crate::picture::bytes;
-use crate::{Color, Error, Header, Metadata, Picture, Resolution, Result};
+use super::{Access, Decoder, Input, Opened, Output, Strips, in_memory};
+use crate::{Color, Error, Format, Header, Metadata, Page, Resolution, Result, Target};
 
 const BASELINE_FRAME: u8 = 0xC0;
 const FIRST_RESTART: u8 = 0xD0;
 const END_OF_IMAGE: u8 = 0xD9;
 const START_OF_SCAN: u8 = 0xDA;
 const JFIF: u8 = 0xE0;
-
-/// The rows that one thread encodes at a time. At any width they are fewer than the 65536 coding units
-/// that a restart interval can count.
-const STRIP: usize = 48;
 
 /// Up to this quality, colour is stored at half resolution.
 const SUBSAMPLED_QUALITY: u8 = 90;
@@ -35,12 +27,11 @@ const MOST_PIXELS_PER_BYTE: usize = 8 * 4 * 64;
 struct Jpeg {
     decoder: JpegDecoder<ZCursor<Vec<u8>>>,
     header: Header,
-    resolution: Option<Resolution>,
     file_len: usize,
 }
 
-pub(super) fn open(reader: Box<dyn Read>) -> Result<Box<dyn Decoder>> {
-    let content = in_memory(reader)?.into_inner();
+pub(super) fn open(reader: Box<dyn Input>) -> Result<Opened> {
+    let content = in_memory(reader)?;
     let (resolution, file_len) = (resolution(&content), content.len());
     let options = DecoderOptions::default().set_max_width(usize::MAX).set_max_height(usize::MAX);
     // Stray bytes between header segments are common and harmless.
@@ -56,7 +47,9 @@ pub(super) fn open(reader: Box<dyn Read>) -> Result<Box<dyn Decoder>> {
     decoder.set_options(options.set_strict_mode(true).jpeg_set_out_colorspace(space));
     let (width, height) = decoder.dimensions().unwrap_or_default();
     let header = Header { height, width, dtype: DType::U8, color };
-    Ok(Box::new(Jpeg { decoder, header, resolution, file_len }))
+    let (icc, exif) = (decoder.icc_profile(), decoder.exif().cloned());
+    let page = (header, Metadata { icc, exif, resolution, ..Metadata::default() });
+    Ok(Opened::single(Format::Jpeg, Access::Forward, page, Jpeg { decoder, header, file_len }))
 }
 
 fn decoding_error(error: DecodeErrors) -> Error {
@@ -67,21 +60,24 @@ fn decoding_error(error: DecodeErrors) -> Error {
 }
 
 impl Decoder for Jpeg {
-    fn header(&self) -> Header {
-        self.header
-    }
-
-    fn metadata(&self) -> Metadata {
-        let (icc, exif) = (self.decoder.icc_profile(), self.decoder.exif().cloned());
-        Metadata { icc, exif, resolution: self.resolution, ..Metadata::default() }
-    }
-
-    fn decode(&mut self, samples: &mut [u8]) -> Result<()> {
+    fn read(&mut self, _: usize, top: usize, samples: &mut [u8]) -> Result<()> {
         // For a progressive file, the decoder would clear gigabytes before it noticed.
         if self.header.height * self.header.width / MOST_PIXELS_PER_BYTE > self.file_len {
             return Err(Error::damaged(format!("it is too short to be {}", self.header)));
         }
-        self.decoder.decode_into(samples).map_err(decoding_error)?;
+        let row_bytes = self.header.row_bytes();
+        let mut session = self.decoder.scanline_output();
+        session.start().map_err(decoding_error)?;
+        while session.output_scanline() < top + samples.len() / row_bytes {
+            let status = match session.output_scanline().checked_sub(top) {
+                Some(done) => session.read_scanlines(&mut samples[done * row_bytes..], row_bytes),
+                None => session.skip_scanlines(top - session.output_scanline()),
+            };
+            if !matches!(status.map_err(decoding_error)?, ScanlineReadStatus::RowsProcessed { .. })
+            {
+                return Err(Error::damaged("it ends early"));
+            }
+        }
         if self.header.color == Color::Cmyk {
             // Files follow Photoshop, which stores ink inverted.
             samples.iter_mut().for_each(|sample| *sample = !*sample);
@@ -112,28 +108,21 @@ fn resolution(file: &[u8]) -> Option<Resolution> {
     (unit != 0 || x != y).then_some(Resolution { y, x, is_ratio: unit == 0 })
 }
 
-/// Encodes strips in parallel, each as a file of its own, and joins their scans with restart markers.
-pub(crate) fn encode(
-    picture: &Picture,
-    metadata: &Metadata,
-    quality: u8,
-    out: &mut dyn Write,
-) -> Result<()> {
-    let header = picture.header();
-    let row_len = picture.image.layout().row_len();
-    let strips = bytes(&picture.image)?.par_chunks(STRIP * row_len).enumerate();
-    let strips = strips.map(|(index, samples)| {
-        let strip = Header { height: samples.len() / row_len, ..header };
-        encode_strip(samples, strip, (index == 0).then_some(metadata), quality)
-    });
-    let strips: Vec<_> =
-        strips.collect::<std::result::Result<_, _>>().map_err(Error::unsupported)?;
+/// Encodes a strip as a file of its own.
+pub(super) fn pack(page: &Page, top: usize, samples: &[u8], quality: u8) -> Result<Vec<u8>> {
+    let strip = Header { height: samples.len() / page.header.row_bytes(), ..page.header };
+    encode_strip(samples, strip, (top == 0).then_some(&page.metadata), quality)
+        .map_err(Error::unsupported)
+}
 
-    for (index, mut strip) in strips.into_iter().enumerate() {
+/// Joins the strips' scans with restart markers.
+pub(super) fn write(page: &Page, mut strips: Strips, out: &mut dyn Output) -> Result<()> {
+    for (index, strip) in strips.of(page).enumerate() {
+        let mut strip = strip?;
         let [frame, scan] = [BASELINE_FRAME, START_OF_SCAN]
             .map(|marker| segment(&strip, marker).expect("the encoder writes baseline files"));
         if index == 0 {
-            strip[frame][1..3].copy_from_slice(&(header.height as u16).to_be_bytes());
+            strip[frame][1..3].copy_from_slice(&(page.header.height as u16).to_be_bytes());
             out.write_all(&strip[..scan.end])?;
         } else {
             out.write_all(&[0xFF, FIRST_RESTART + ((index - 1) % 8) as u8])?;
@@ -157,7 +146,7 @@ fn encode_strip(
     };
     encoder.set_sampling_factor(sampling);
     encoder.set_chroma_subsampling_method(ChromaSubsamplingMethod::Average);
-    encoder.set_restart_interval((STRIP / unit * width.div_ceil(unit)) as u16);
+    encoder.set_restart_interval((Target::STRIP / unit * width.div_ceil(unit)) as u16);
     if let Some(Metadata { icc, exif, resolution, .. }) = metadata {
         exif.iter().try_for_each(|exif| encoder.add_exif_metadata(exif))?;
         icc.iter().try_for_each(|icc| encoder.add_icc_profile(icc))?;

@@ -1,62 +1,71 @@
 use std::borrow::Cow;
-use std::io::{Cursor, Read, Write};
+use std::io::Cursor;
 
 use faltung_core::DType;
 use png::chunk::{self, ChunkType};
 use png::{BitDepth, ColorType, Compression, Info, PixelDimensions, Transformations, Unit};
 
-use super::{Decoder, big_endian, in_memory, swap_big_endian};
-use crate::picture::bytes;
-use crate::{Color, Error, Header, Metadata, Picture, Resolution, Result};
+use super::{Access, Decoder, Input, Opened, Output, Strips, bare_exif, in_memory};
+use crate::{Color, Error, Format, Header, Metadata, Page, Resolution, Result, Sample};
 
 const INCHES_PER_METRE: f64 = 1.0 / 0.0254;
 
-struct Png(png::Reader<Cursor<Vec<u8>>>);
+type Reader = png::Reader<Cursor<Vec<u8>>>;
 
-pub(super) fn open(reader: Box<dyn Read>) -> Result<Box<dyn Decoder>> {
-    let mut decoder = png::Decoder::new(in_memory(reader)?);
+pub(super) fn open(reader: Box<dyn Input>) -> Result<Opened> {
+    let content = in_memory(reader)?;
+    let exif = exif_chunk(&content).map(bare_exif);
+    let mut decoder = png::Decoder::new(Cursor::new(content));
     decoder.set_transformations(Transformations::EXPAND);
     decoder.set_ignore_text_chunk(true);
     let reader = decoder.read_info().map_err(Error::damaged)?;
     if reader.info().animation_control.is_some_and(|animation| animation.num_frames > 1) {
         return Err(Error::unsupported("animated PNG is not supported"));
     }
-    Ok(Box::new(Png(reader)))
+    let page = (header(&reader), Metadata { exif, ..metadata(reader.info()) });
+    Ok(Opened::single(Format::Png, Access::Whole, page, reader))
 }
 
-impl Decoder for Png {
-    fn header(&self) -> Header {
-        let ((width, height), (color, depth)) = (self.0.info().size(), self.0.output_color_type());
-        let color = match color {
-            ColorType::Grayscale => Color::Gray,
-            ColorType::GrayscaleAlpha => Color::GrayAlpha,
-            ColorType::Rgb | ColorType::Indexed => Color::Rgb,
-            ColorType::Rgba => Color::Rgba,
-        };
-        let dtype = if depth == BitDepth::Sixteen { DType::U16 } else { DType::U8 };
-        Header { height: height as usize, width: width as usize, dtype, color }
-    }
-
-    fn metadata(&self) -> Metadata {
-        let info = self.0.info();
-        let resolution = info.pixel_dims.map(|PixelDimensions { xppu, yppu, unit }| {
-            let is_ratio = unit == Unit::Unspecified;
-            let inches = if is_ratio { 1.0 } else { INCHES_PER_METRE };
-            Resolution { y: f64::from(yppu) / inches, x: f64::from(xppu) / inches, is_ratio }
-        });
-        // Some writers copy the prefix of JPEG's segment into the chunk.
-        let exif = info.exif_metadata.as_deref();
-        Metadata {
-            icc: info.icc_profile.as_deref().map(Vec::from),
-            exif: exif.map(|exif| exif.strip_prefix(b"Exif\0\0").unwrap_or(exif).to_vec()),
-            resolution,
-            png_color_chunks: color_chunks(info),
+/// It may follow the pixels, where the decoder would find it too late to tell the upright size.
+fn exif_chunk(file: &[u8]) -> Option<&[u8]> {
+    let mut rest = file.get(8..)?;
+    loop {
+        let (len, after) = rest.split_first_chunk()?;
+        let (name, after) = after.split_first_chunk()?;
+        let (content, after) = after.split_at_checked(u32::from_be_bytes(*len) as usize)?;
+        if *name == chunk::eXIf.0 {
+            return Some(content);
         }
+        rest = after.get(4..)?;
     }
+}
 
-    fn decode(&mut self, samples: &mut [u8]) -> Result<()> {
-        self.0.next_frame(samples).and_then(|_| self.0.finish()).map_err(Error::damaged)?;
-        swap_big_endian(samples, self.header().dtype);
+fn header(reader: &Reader) -> Header {
+    let ((width, height), (color, depth)) = (reader.info().size(), reader.output_color_type());
+    let color = match color {
+        ColorType::Grayscale => Color::Gray,
+        ColorType::GrayscaleAlpha => Color::GrayAlpha,
+        ColorType::Rgb | ColorType::Indexed => Color::Rgb,
+        ColorType::Rgba => Color::Rgba,
+    };
+    let dtype = if depth == BitDepth::Sixteen { DType::U16 } else { DType::U8 };
+    Header { height: height as usize, width: width as usize, dtype, color }
+}
+
+fn metadata(info: &Info) -> Metadata {
+    let resolution = info.pixel_dims.map(|PixelDimensions { xppu, yppu, unit }| {
+        let is_ratio = unit == Unit::Unspecified;
+        let inches = if is_ratio { 1.0 } else { INCHES_PER_METRE };
+        Resolution { y: f64::from(yppu) / inches, x: f64::from(xppu) / inches, is_ratio }
+    });
+    let icc = info.icc_profile.as_deref().map(Vec::from);
+    Metadata { icc, resolution, png_color_chunks: color_chunks(info), ..Metadata::default() }
+}
+
+impl Decoder for Reader {
+    fn read(&mut self, _: usize, _: usize, samples: &mut [u8]) -> Result<()> {
+        self.next_frame(samples).and_then(|_| self.finish()).map_err(Error::damaged)?;
+        Sample::of(header(self).dtype).big_endian(true).swap(samples);
         Ok(())
     }
 }
@@ -80,15 +89,15 @@ fn color_chunks(info: &Info) -> Vec<([u8; 4], Vec<u8>)> {
     chunks.into_iter().filter_map(|(name, content)| Some((name.0, content?))).collect()
 }
 
-pub(crate) fn encode(picture: &Picture, metadata: &Metadata, out: &mut dyn Write) -> Result<()> {
-    let Header { height, width, dtype, color } = picture.header();
+pub(super) fn write(page: &Page, mut strips: Strips, out: &mut dyn Output) -> Result<()> {
+    let (Header { height, width, dtype, color }, metadata) = (page.header, &page.metadata);
     let mut info = Info::with_size(width as u32, height as u32);
     info.bit_depth = if dtype == DType::U16 { BitDepth::Sixteen } else { BitDepth::Eight };
     info.color_type = match color {
         Color::Gray => ColorType::Grayscale,
         Color::GrayAlpha => ColorType::GrayscaleAlpha,
         Color::Rgb => ColorType::Rgb,
-        Color::Rgba | Color::Cmyk => ColorType::Rgba,
+        _ => ColorType::Rgba,
     };
     info.icc_profile = metadata.icc.as_deref().map(Cow::from);
     info.exif_metadata = metadata.exif.as_deref().map(Cow::from);
@@ -98,7 +107,8 @@ pub(crate) fn encode(picture: &Picture, metadata: &Metadata, out: &mut dyn Write
         let [yppu, xppu] = [y, x].map(|density| (density * inches).round() as u32);
         PixelDimensions { xppu, yppu, unit }
     });
-    let samples = big_endian(bytes(&picture.image)?, dtype);
+    let mut samples = Cursor::new(Vec::new());
+    strips.copy(page, &mut samples)?;
     let write = || {
         let mut encoder = png::Encoder::with_info(out, info)?;
         encoder.set_compression(Compression::Fast);
@@ -106,7 +116,7 @@ pub(crate) fn encode(picture: &Picture, metadata: &Metadata, out: &mut dyn Write
         for (name, content) in &metadata.png_color_chunks {
             writer.write_chunk(ChunkType(*name), content)?;
         }
-        writer.write_image_data(&samples)?;
+        writer.write_image_data(samples.get_ref())?;
         writer.finish()
     };
     write().map_err(|error| match error {

@@ -60,6 +60,6 @@ fn a_bad_table_gets_its_line_and_cause() {
         assert!(message.starts_with(&format!("line {line}: ")), "{text:?}: {message}");
         assert!(message.contains(cause), "{text:?}: {message}");
     }
-    assert!(saved(b"\x93NUMPY\x01\0").unwrap_err().to_string().contains("not text"));
+    assert!(saved(b"PK\x03\x04\0").unwrap_err().to_string().contains("a text table"));
     assert!(saved("# nothing\n").unwrap_err().to_string().contains("empty"));
 }

@@ -1,5 +1,6 @@
 //! Files that the tests make themselves, read and written through the public interface.
 
+mod formats;
 mod kernel_text;
 mod metadata;
 mod reading;
@@ -27,7 +28,7 @@ fn picture(
 
 fn noise(size: (usize, usize), color: Color, dtype: DType) -> Picture {
     let mut random = fastrand::Rng::with_seed(1);
-    picture(size, color, dtype, |_, _, _| random.usize(..=dtype.range().1 as usize))
+    picture(size, color, dtype, |_, _, _| random.usize(..=dtype.range().1.min(2e9) as usize))
 }
 
 fn samples(picture: &Picture) -> Vec<u16> {

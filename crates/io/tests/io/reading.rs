@@ -48,7 +48,9 @@ fn cmyk_is_ink_however_it_is_stored() {
 #[test]
 fn a_file_cut_off_anywhere_is_an_error() {
     let whole = noise((60, 17), Color::Rgb, DType::U8);
-    let mut files = ["jpg", "png", "ppm", "pam"].map(|format| encode(&whole, format)).to_vec();
+    let mut files = ["jpg", "png", "ppm", "pam", "tif", "webp", "npy"]
+        .map(|format| encode(&whole, format))
+        .to_vec();
     files.push(progressive_jpeg(whole.image().as_slice().unwrap(), ColorType::Rgb));
     for (index, file) in files.iter().enumerate() {
         let expected = samples(&decode(file).unwrap());
@@ -104,13 +106,15 @@ fn damage_never_panics() {
     let mut random = fastrand::Rng::with_seed(2);
     let mut whole = noise((20, 9), Color::Rgb, DType::U8);
     whole.metadata.exif = Some(crate::metadata::exif(6, false));
-    for format in ["jpg", "png", "ppm", "pam"] {
+    for format in ["jpg", "png", "ppm", "pam", "tif", "webp", "fits", "npy"] {
         let file = encode(&whole, format);
         let refused = (0..300).filter(|_| {
             let mut file = file.clone();
+            // A TIFF ends with its directory.
             let at = random.usize(..file.len().min(400));
+            let at = if format == "tif" { file.len() - 1 - at } else { at };
             file[at] = random.u8(..);
-            decode(&file).map(|read| encode(&read, "png")).is_err()
+            decode(&file).map(|read| encode(&read, "tif")).is_err()
         });
         assert!(refused.count() > 0);
     }

@@ -1,20 +1,29 @@
 use std::fs;
 
 use faltung_core::DType;
-use faltung_io::{Color, Error, Format, Target};
+use faltung_io::{Color, Error, Format, Target, bytes};
 
 use crate::{decode, encode, noise, picture, samples};
 
+fn colors(format: Format) -> impl Iterator<Item = Color> {
+    use Color::*;
+    [Gray, GrayAlpha, Rgb, Rgba, Cmyk, Bands(2), Bands(4)]
+        .into_iter()
+        .filter(move |&color| format.holds(color))
+}
+
 #[test]
 fn lossless_formats_return_what_was_written() {
-    for extension in ["png", "pgm", "ppm", "PNM", "pam"] {
+    for extension in ["png", "pgm", "ppm", "PNM", "pam", "tif", "fits", "npy"] {
         let format = Format::from_path(format!("a.{extension}").as_ref()).unwrap();
-        for &color in format.colors() {
+        for color in colors(format) {
             for &dtype in format.dtypes() {
-                let written = noise((7, 5), color, dtype);
+                let written = noise((50, 5), color, dtype);
                 let read = decode(&encode(&written, extension)).unwrap();
-                assert_eq!(read.header(), written.header());
-                assert_eq!(samples(&read), samples(&written), "{format} {color} {dtype}");
+                assert_eq!(read.image().layout(), written.image().layout());
+                assert!(format == Format::Npy || read.header().color == color);
+                let [read, written] = [&read, &written].map(|it| bytes(it.image()).unwrap());
+                assert_eq!(read, written, "{format} {color} {dtype}");
             }
         }
     }
@@ -28,7 +37,7 @@ fn sixteen_bit_samples_are_stored_big_endian() {
 
 #[test]
 fn jpeg_strips_join_at_any_height() {
-    for &color in Format::Jpeg.colors() {
+    for color in colors(Format::Jpeg) {
         for size in [(1, 1), (47, 17), (48, 16), (49, 33), (500, 21)] {
             let written = picture(size, color, DType::U8, |y, x, c| y / 4 + x + 20 * c);
             let read = decode(&encode(&written, "jpg")).unwrap();
