@@ -6,29 +6,42 @@ use clap::ArgGroup;
 use faltung::{Border, DType, Device, Direction, Method, Mode, Nan, Pair};
 use faltung_io::DEFAULT_MAX_PIXELS;
 
-use super::values::{color, mode, number, pair};
+use super::values::{color, extension, mode, number, pair};
 
 const EXAMPLES: &str = "\
 Pairs are rows first; one value stands for both.
 
 Examples:
   faltung filter photo.jpg --gaussian 8 -o soft.jpg
-  faltung filter photo.jpg --box 1x51 -o streaks.png
+  faltung filter photo.jpg --disk 12 --linear -o bokeh.jpg
+  faltung filter photo.jpg --sobel --dtype u8 -o edges.png
   faltung filter photo.jpg --kernel '0 -1 0; -1 5 -1; 0 -1 0' -o sharp.jpg
-  faltung filter cells.png --kernel psf.csv --normalize --convolve -o seen.png
+  faltung filter holiday/ --unsharp 1.5 --out-dir sharp --format png
+  faltung filter stack.tif --log 2 -o blobs.tif
+  faltung filter sky.fits --kernel psf.fits --normalize --convolve --nan interpolate -o seen.fits
   faltung filter panorama.jpg --gaussian 20 --border nearest,wrap -o soft.jpg
-  faltung filter scan.png --gaussian 1 --stride 2 --dtype u8 -o half.jpg";
+  cat scan.png | faltung filter - --gaussian 1 --stride 2 -o - > half.png";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES, allow_negative_numbers = true)]
-#[command(override_usage = "faltung filter <INPUT> -o <FILE> <FILTER> [OPTIONS]")]
+#[command(override_usage = "faltung filter <INPUT>... <-o FILE|--out-dir DIR> <FILTER> [OPTIONS]")]
+#[command(group(ArgGroup::new("result").required(true)))]
 pub struct Args {
-    /// A JPEG, PNG or PNM file
-    pub input: PathBuf,
+    /// JPEG, PNG, PNM, TIFF, WebP, FITS or .npy files, folders of them, or - for the standard input
+    #[arg(required = true, value_name = "INPUT")]
+    pub inputs: Vec<PathBuf>,
 
-    /// The result: .jpg, .png, .pgm, .ppm, .pnm or .pam
-    #[arg(short, long, value_name = "FILE")]
-    pub output: PathBuf,
+    /// The result, whose extension chooses its format, or - for the standard output
+    #[arg(short, long, value_name = "FILE", group = "result")]
+    pub output: Option<PathBuf>,
+
+    /// The folder for the results, which get their inputs' names
+    #[arg(long, value_name = "DIR", group = "result")]
+    pub out_dir: Option<PathBuf>,
+
+    /// The results' extension with --out-dir, or the format with -o - [default: the input's]
+    #[arg(long, value_name = "EXT", value_parser = extension)]
+    pub format: Option<String>,
 
     #[command(flatten)]
     pub filter: FilterOptions,
@@ -59,11 +72,19 @@ pub struct Args {
     #[arg(help_heading = "Files")]
     pub quality: Option<u8>,
 
+    /// Compress TIFF output, without loss
+    #[arg(long, help_heading = "Files")]
+    pub compress: bool,
+
+    /// Take only this page of a TIFF, or plane of a cube, counted from 0
+    #[arg(long, value_name = "N", help_heading = "Files")]
+    pub page: Option<usize>,
+
     /// Refuse an input or output with more pixels
     #[arg(long, value_name = "N", default_value_t = DEFAULT_MAX_PIXELS, help_heading = "Files")]
     pub max_pixels: u64,
 
-    /// Allow the output to replace the input or the kernel file
+    /// Allow replacing an input, the kernel file, or files in --out-dir
     #[arg(long, help_heading = "Files")]
     pub force: bool,
 
@@ -121,7 +142,7 @@ pub struct FilterOptions {
     #[arg(long, value_name = "RADIUS", group = "filter", help_heading = "Filter")]
     pub disk: Option<f64>,
 
-    /// Any weights: a text file, or rows such as '1 2 1; 2 4 2; 1 2 1'
+    /// Any weights: a text table, a grey picture, a .npy or FITS file, or rows such as '1 2 1; 2 4 2; 1 2 1'
     #[arg(long, value_name = "FILE|TABLE", allow_hyphen_values = true)]
     #[arg(group = "filter", help_heading = "Filter")]
     pub kernel: Option<PathBuf>,

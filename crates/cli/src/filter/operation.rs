@@ -3,14 +3,16 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use faltung::{Border, DType, Direction, Filter, Kernel, Mode, Nan, Shape};
+use faltung::{Border, DType, Direction, Filter, Kernel, Mode, Nan};
 
 use super::FilterOptions;
+use super::bands::Window;
 
 /// A kernel and the options that go with it.
 pub struct Operation<'a> {
     args: &'a FilterOptions,
     pub kernel: Kernel,
+    window: Option<Window>,
 }
 
 impl<'a> Operation<'a> {
@@ -28,7 +30,12 @@ impl<'a> Operation<'a> {
             });
             ensure!(constant, "--cval has no effect without --border constant");
         }
-        Ok(Self { args, kernel })
+        Ok(Self { args, kernel, window: None })
+    }
+
+    /// The operation on one band of a page.
+    pub fn within(&self, window: Option<Window>) -> Self {
+        Self { args: self.args, kernel: self.kernel.clone(), window }
     }
 
     pub fn filter(&self) -> Filter {
@@ -39,6 +46,10 @@ impl<'a> Operation<'a> {
     pub fn filter_with(&self, kernel: Kernel) -> Filter {
         let FilterOptions { convolve, mode, border, anchor, stride, dilation, method, nan, .. } =
             *self.args;
+        let (mode, border, anchor) = match self.window {
+            Some(Window { mode, border }) => (mode, Some(border), None),
+            None => (mode, border, anchor),
+        };
         let mut filter =
             if convolve { Filter::convolve(kernel) } else { Filter::correlate(kernel) };
         if let Some(border) = border {
@@ -79,8 +90,9 @@ impl<'a> Operation<'a> {
         self.args.cval.unwrap_or(0.0)
     }
 
-    pub fn output_shape(&self, input: Shape) -> Result<Shape> {
-        Ok(self.filter().output_shape(input)?)
+    /// Whether an output's place differs from that of the input that it stands for.
+    pub fn moves_pixels(&self) -> bool {
+        self.args.mode != Mode::Same || self.args.stride != 1.into()
     }
 }
 

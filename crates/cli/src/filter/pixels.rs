@@ -1,46 +1,47 @@
 //! Filtering pixels that are in memory: a whole picture, or a band of one.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use anyhow::Result;
-use faltung::{DType, Element, Engine, Filter, Image, Layout, Plan};
+use faltung::{DType, Device, Element, Engine, Filter, Image, Layout, Plan};
+use faltung_core::Cache;
 use faltung_io::Picture;
 
 use super::alpha;
 use super::operation::Operation;
 use super::tone::Tone;
 
-/// A first, a middle and a last band, for colour and for opacity, need six.
-const KEPT_PLANS: usize = 8;
+/// Bands and files of one size share their plans.
+pub struct Plans(Cache<(Device, usize, Layout, Filter), Arc<Plan>>);
 
-/// An engine that plans only once for bands and files of one size.
-pub struct Planner {
-    engine: Engine,
-    plans: Mutex<Vec<(Filter, Layout, Arc<Plan>)>>,
+impl Default for Plans {
+    /// A first, a middle and a last band, of colour and of opacity, in two orientations, need twelve.
+    fn default() -> Self {
+        Self(Cache::new(12))
+    }
 }
 
-impl Planner {
-    pub fn new(engine: Engine) -> Self {
-        Self { engine, plans: Mutex::default() }
+pub struct Planner<'a> {
+    engine: Engine,
+    device: Device,
+    threads: usize,
+    plans: &'a Plans,
+}
+
+impl<'a> Planner<'a> {
+    pub fn new(engine: Engine, device: Device, threads: usize, plans: &'a Plans) -> Self {
+        Self { engine: engine.threads(threads), device, threads, plans }
     }
 
     pub fn apply(&self, filter: Filter, input: &Image) -> Result<Image> {
         let layout = filter.output_layout(input.layout())?;
-        let plan = self.plan(filter, input.layout(), layout)?;
+        let key = (self.device, self.threads, input.layout(), filter.clone());
+        let make =
+            || self.engine.plan(&filter, input.layout(), layout).map(|plan| (Arc::new(plan), 1));
+        let plan = self.plans.0.get_or_make(key, make)?;
         let mut result = Image::zeros(layout)?;
         plan.run(input.view(), result.view_mut())?;
         Ok(result)
-    }
-
-    fn plan(&self, filter: Filter, input: Layout, output: Layout) -> Result<Arc<Plan>> {
-        let mut plans = self.plans.lock().expect("planning does not panic");
-        if let Some((.., plan)) = plans.iter().find(|known| known.1 == input && known.0 == filter) {
-            return Ok(plan.clone());
-        }
-        let plan = Arc::new(self.engine.plan(&filter, input, output)?);
-        plans.truncate(KEPT_PLANS - 1);
-        plans.insert(0, (filter, input, plan.clone()));
-        Ok(plan)
     }
 }
 
@@ -48,7 +49,7 @@ impl Planner {
 pub struct Pixels<'a> {
     pub operation: &'a Operation<'a>,
     pub tone: &'a Tone,
-    pub planner: &'a Planner,
+    pub planner: &'a Planner<'a>,
     pub dtype: DType,
 }
 

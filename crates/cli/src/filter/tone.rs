@@ -1,14 +1,24 @@
 //! What happens to single values on their way into the filter and out of it.
 
+use std::sync::LazyLock;
+
 use anyhow::{Result, ensure};
 use faltung::{DType, Element, Image, with_element};
 use faltung_io::{Color, Header, full_scale};
 
 use super::Args;
 
+static U8_LIGHT: LazyLock<Vec<f32>> = LazyLock::new(|| light_of_levels(u8::MAX.into()));
+static U16_LIGHT: LazyLock<Vec<f32>> = LazyLock::new(|| light_of_levels(u16::MAX));
+
+fn light_of_levels(white: u16) -> Vec<f32> {
+    let scale = f64::from(white);
+    (0..=white).map(|level| (decode(f64::from(level) / scale) * scale) as f32).collect()
+}
+
 pub struct Tone {
     /// With `--linear`, the light that each sample value stands for, on the samples' own scale.
-    light: Option<Vec<f32>>,
+    light: Option<&'static [f32]>,
     white: f64,
     scale: f64,
     offset: f64,
@@ -24,12 +34,11 @@ impl Tone {
             input.dtype
         );
         let white = full_scale(input.dtype);
-        let levels =
-            (0..=white as usize).map(|level| (decode(level as f64 / white) * white) as f32);
+        let light = if input.dtype == DType::U8 { &U8_LIGHT } else { &U16_LIGHT };
         let changes_depth = is_depth(input.dtype) && is_depth(output);
         let usual = if changes_depth { full_scale(output) / white } else { 1.0 };
         Ok(Self {
-            light: args.linear.then(|| levels.collect()),
+            light: args.linear.then(|| light.as_slice()),
             white,
             scale: args.scale.unwrap_or(usual),
             offset: args.offset,
@@ -49,7 +58,7 @@ impl Tone {
     #[inline]
     pub fn enter<T: Element>(&self, sample: T) -> f64 {
         let sample = sample.to_f64();
-        self.light.as_ref().map_or(sample, |light| light[sample as usize].into())
+        self.light.map_or(sample, |light| light[sample as usize].into())
     }
 
     /// The same for a value that no sample need have.

@@ -31,6 +31,12 @@ pub fn number(text: &str) -> Result<f64, String> {
     }
 }
 
+/// With or without its dot.
+pub fn extension(text: &str) -> Result<String, faltung_io::Error> {
+    let text = text.trim_start_matches('.');
+    text.parse::<faltung_io::Format>().map(|_| text.to_owned())
+}
+
 pub fn mode(text: &str) -> Result<Mode, String> {
     match list(text).as_deref() {
         Ok(&[top, bottom, left, right]) => Ok(Mode::Padded((top, bottom), (left, right))),
