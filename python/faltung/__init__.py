@@ -9,6 +9,7 @@ True
 """
 
 from faltung import ndimage, signal, vm
+from faltung._files import imread, imwrite
 from faltung._filters import box, convolve, correlate, gaussian, pad, separable
 from faltung._layer import Conv2d
 from faltung._named import disk, laplace, laplacian_of_gaussian, sobel, unsharp
@@ -24,6 +25,8 @@ __all__ = [
     "disk",
     "gaussian",
     "get_threads",
+    "imread",
+    "imwrite",
     "laplace",
     "laplacian_of_gaussian",
     "last_plan",

@@ -4,6 +4,7 @@
 mod array;
 mod cuda;
 mod error;
+mod files;
 mod geometry;
 mod host;
 mod kernel;
@@ -18,6 +19,8 @@ mod walk;
 mod _native {
     #[pymodule_export]
     use crate::cuda::{CudaArray, filter_cuda};
+    #[pymodule_export]
+    use crate::files::{read_file, write_file};
     #[pymodule_export]
     use crate::geometry::{Axis, image_axes};
     #[pymodule_export]

@@ -1,0 +1,58 @@
+"""`imread` and `imwrite`."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import faltung
+
+RANDOM = np.random.default_rng(1)
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "dtype"),
+    [
+        ("a.png", (7, 5, 4), "uint16"),
+        ("a.webp", (7, 5, 3), "uint8"),
+        ("a.pgm", (7, 5), ">u2"),
+        ("a.tif", (2, 60, 5, 3), "float32"),
+        ("a.fits", (2, 4, 7, 5), "int16"),
+    ],
+)
+def test_an_array_comes_back(tmp_path: Path, name: str, shape: tuple[int, ...], dtype: str) -> None:
+    image = RANDOM.integers(1, 256, shape).astype(dtype)[::-1]
+    faltung.imwrite(tmp_path / name, image)
+    read = faltung.imread(tmp_path / name)
+    assert read.dtype.name == image.dtype.name
+    np.testing.assert_array_equal(read, image)
+
+
+def test_numpy_agrees_on_its_own_format(tmp_path: Path) -> None:
+    path = tmp_path / "a.npy"
+    for shape in (3, 4), (5, 6, 1), (2, 3, 6, 5), (2, 5, 6, 3):
+        array = RANDOM.normal(size=shape)
+        np.save(path, np.asfortranarray(array.astype(">f8")))
+        np.testing.assert_array_equal(faltung.imread(path), array)
+        faltung.imwrite(path, array)
+        np.testing.assert_array_equal(np.load(path), array)
+    np.testing.assert_array_equal(faltung.imread(path, page=1), array[1])
+
+
+def test_a_photograph_survives_jpeg(tmp_path: Path) -> None:
+    photo = faltung.imread(Path(__file__).parents[2] / "rocket.jpg")
+    assert photo.shape == (427, 640, 3)
+    faltung.imwrite(tmp_path / "a.jpg", photo, quality=98)
+    assert np.abs(faltung.imread(tmp_path / "a.jpg") - photo.astype(int)).mean() < 1.5
+
+
+def test_errors_name_the_cause_and_write_nothing(tmp_path: Path) -> None:
+    with pytest.raises(FileNotFoundError, match=r"missing\.png"):
+        faltung.imread(tmp_path / "missing.png")
+    with pytest.raises(ValueError, match="not a JPEG"):
+        faltung.imread(__file__)
+    with pytest.raises(ValueError, match="cannot hold f64"):
+        faltung.imwrite(tmp_path / "a.png", np.zeros((2, 2)))
+    with pytest.raises(TypeError, match="complex"):
+        faltung.imwrite(tmp_path / "a.tif", np.zeros((2, 2), complex))
+    assert not list(tmp_path.iterdir())
