@@ -7,8 +7,8 @@ use crate::kernel::Form;
 pub(crate) struct Factors {
     pub column: Vec<f64>,
     pub row: Vec<f64>,
-    /// The L1 distance of the product from the kernel, as a share of the kernel's L1 norm.
-    pub residual: f64,
+    /// A bound on the L1 distance of the product from the kernel, as a share of the kernel's L1 norm.
+    residual: f64,
 }
 
 pub(crate) fn l1_norm(taps: &[f64]) -> f64 {
@@ -31,7 +31,7 @@ pub(crate) fn uniform_weight(kernel: &Kernel) -> Option<f64> {
 }
 
 /// Factors with the kernel's zeros and signs, if any come within `tolerance`. Whole weights get whole factors
-/// or none, so that integer results stay exact.
+/// or none, so that integer results stay exact. A factor that can be symmetric within the tolerance is.
 pub(crate) fn factorize(kernel: &Kernel, tolerance: f64) -> Option<Factors> {
     let mut factors = match &kernel.form {
         Form::Dense(weights) => factorize_dense(weights, kernel.columns(), tolerance)?,
@@ -45,6 +45,9 @@ pub(crate) fn factorize(kernel: &Kernel, tolerance: f64) -> Option<Factors> {
         },
     };
     balance(&mut factors);
+    let Factors { column, row, residual } = &mut factors;
+    *residual += symmetrize(row, l1_norm(column), tolerance - *residual);
+    *residual += symmetrize(column, l1_norm(row), tolerance - *residual);
     Some(factors)
 }
 
@@ -79,6 +82,25 @@ fn factorize_dense(weights: &[f64], columns: usize, tolerance: f64) -> Option<Fa
         }
     }
     Some(Factors { column, row, residual: distance / norm })
+}
+
+/// Replaces each tap by the mean of itself and its mirror image, if that keeps zeros and signs and moves the taps by
+/// no more than `tolerance` of their L1 norm. Returns by how much it has moved them.
+fn symmetrize(taps: &mut [f64], other_gain: f64, tolerance: f64) -> f64 {
+    let pairs = || taps.iter().zip(taps.iter().rev());
+    let distance: f64 = pairs().take(taps.len() / 2).map(|(a, b)| (a - b).abs()).sum();
+    let share = distance / l1_norm(taps);
+    // Whole weights that differ do so by 1 or more, even where their factors are not whole.
+    let keeps_whole = distance * other_gain < 0.5;
+    let keeps_signs = pairs().all(|(a, b)| a.partial_cmp(&0.0) == b.partial_cmp(&0.0));
+    if !(share <= tolerance && keeps_whole && keeps_signs) {
+        return 0.0;
+    }
+    for (tap, mirrored) in (0..taps.len() / 2).zip((0..taps.len()).rev()) {
+        taps[tap] = taps[tap].midpoint(taps[mirrored]);
+        taps[mirrored] = taps[tap];
+    }
+    share
 }
 
 fn gcd(a: f64, b: f64) -> f64 {

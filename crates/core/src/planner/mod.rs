@@ -111,10 +111,10 @@ fn separable(problem: &Problem, unit_taps: Option<f64>) -> Option<Recipe> {
         let (column, row) = (vec![1.0; kernel.rows()], vec![1.0; kernel.columns()]);
         return Some(recipe(problem, Algorithm::Separable { column, row }, weight));
     }
-    let factors = factorize(kernel, F32_RESIDUAL)?;
+    let factors =
+        factorize(kernel, if needs_f64_bound(problem) { F64_RESIDUAL } else { F32_RESIDUAL })?;
     let algorithm = Algorithm::Separable { column: factors.column, row: factors.row };
-    (!needs_f64_bound(problem) || factors.residual <= F64_RESIDUAL)
-        .then(|| recipe(problem, algorithm, 1.0))
+    Some(recipe(problem, algorithm, 1.0))
 }
 
 /// Whether the scale, the gain of each pass and `cval` are so far inside the range of `f32` that products with

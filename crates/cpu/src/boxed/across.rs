@@ -103,6 +103,11 @@ impl Across {
         unsafe { *scratch.table(self.start) }
     }
 
+    /// The fewest sums that [`sum`](Self::sum) writes.
+    pub fn block(&self) -> usize {
+        self.adder.block()
+    }
+
     fn tap(&self, line: *const u8, tap: usize) -> *const u8 {
         line.wrapping_add(tap * self.step * self.adder.dtype.size())
     }
@@ -141,11 +146,11 @@ impl Across {
     }
 
     /// The sums of the windows in a line of `len` elements, which stays as it is. The last pass
-    /// writes them or their means to `row` if it can, and the passes share out the prefetching of two lines.
+    /// writes them or their means to `row` if there is one, and the passes share out the prefetching of two lines.
     ///
     /// # Safety
     /// `scratch` is prepared, the line holds a window and is no longer than was reserved, and the
-    /// sums are writable in `row`.
+    /// sums, and at least a [block](Self::block), are writable in `row`.
     #[inline]
     pub unsafe fn sum(
         &self,
@@ -158,7 +163,6 @@ impl Across {
         let (line, step) = (unsafe { self.line(scratch).cast_const() }, self.step);
         let tap = |line, tap| self.tap(line, tap);
         let outputs = len - (self.taps - 1) * step;
-        let row = row.filter(|_| outputs >= self.adder.block());
         match self.scheme {
             // SAFETY: `prepare` has written the passes, and every window that is summed lies within the line.
             Scheme::Tree(ref growths) => unsafe {

@@ -22,27 +22,51 @@ pub(super) struct Adder {
     pub dtype: DType,
 }
 
-/// Turns sums into bytes within the pass that makes them, with the results that the writer would give.
+/// Turns sums into bytes within the pass that makes them.
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Mean {
-    /// For `u16`: `(sum + half) * factor >> (16 + shift)`.
-    Fixed { half: u16, factor: u16, shift: u32 },
+    /// For `u16`.
+    Fixed(Divisor),
     /// For `i32`: a scale.
     Float(f32),
 }
 
+/// `sum * factor >> (16 + shift)` is `sum / count`, rounded down.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Divisor {
+    count: u16,
+    factor: u16,
+    shift: u32,
+}
+
+impl Divisor {
+    /// To nearest, with ties to even.
+    #[inline(always)]
+    fn divide<S: Simd>(self, sums: S::u16s) -> S::u16s {
+        let (sums, factor) = (sums + self.count / 2, S::u16s::splat(sums.token(), self.factor));
+        let up = mul_high::<S>(sums, factor) >> self.shift;
+        if self.count % 2 == 1 {
+            return up;
+        }
+        (up * self.count).simd_eq(sums).select(up & !1, up)
+    }
+}
+
 impl Mean {
-    /// For `u16` sums of `count` bytes. `None` unless `scale` makes their mean, that has no ties, and 16 bits
-    /// divide exactly.
+    /// For `u16` sums of `count` bytes. `None` unless `scale` makes their mean and 16 bits divide exactly.
     pub fn fixed(count: usize, scale: f64) -> Option<Self> {
-        if !(3..256).contains(&count) || count.is_multiple_of(2) || scale != 1.0 / count as f64 {
+        if !(2..=256).contains(&count) || scale != 1.0 / count as f64 {
             return None;
         }
-        let (half, shift) = (count / 2, count.ilog2());
+        let (half, shift) = (count / 2, (count - 1).ilog2());
         let one = 1_usize << (16 + shift);
         let factor = one.div_ceil(count);
         let is_exact = (factor * count - one) * (255 * count + half) < one;
-        is_exact.then_some(Self::Fixed { half: half as u16, factor: factor as u16, shift })
+        is_exact.then_some(Self::Fixed(Divisor {
+            count: count as u16,
+            factor: factor as u16,
+            shift,
+        }))
     }
 }
 
@@ -123,9 +147,7 @@ impl Adder {
             // SAFETY: the promise of the operation.
             unsafe {
                 match (dtype, lines.mean) {
-                    (_, Some(&Mean::Fixed { half, factor, shift })) => {
-                        lines.fixed_mean(simd, half, factor, shift)
-                    }
+                    (_, Some(&Mean::Fixed(divisor))) => lines.fixed_mean(simd, divisor),
                     (_, Some(&Mean::Float(scale))) => lines.float_mean(simd, operation, scale),
                     (DType::U16, _) => lines.run::<S, S::u16s>(simd, operation, identity),
                     (DType::I32, _) => lines.run::<S, S::i32s>(simd, operation, identity),
@@ -188,8 +210,8 @@ impl Lines<'_> {
     }
 
     #[inline(always)]
-    unsafe fn fixed_mean<S: Simd>(&self, simd: S, half: u16, factor: u16, shift: u32) {
-        let (to, factor) = (self.to, S::u16s::splat(simd, factor));
+    unsafe fn fixed_mean<S: Simd>(&self, simd: S, divisor: Divisor) {
+        let to = self.to;
         // SAFETY: the promise of `Adder::sum`.
         unsafe {
             self.sum::<S, S::u16s>(
@@ -197,9 +219,8 @@ impl Lines<'_> {
                 #[inline(always)]
                 |x, sums| {
                     for (v, &[a, b]) in sums.as_chunks().0.iter().enumerate() {
-                        let (a, b) =
-                            (mul_high::<S>(a + half, factor), mul_high::<S>(b + half, factor));
-                        store((a >> shift).relaxed_narrow(b >> shift), to.add(x + v * S::u8s::LEN));
+                        let (a, b) = (divisor.divide::<S>(a), divisor.divide::<S>(b));
+                        store(a.relaxed_narrow(b), to.add(x + v * S::u8s::LEN));
                     }
                 },
             );

@@ -83,6 +83,7 @@ struct BoxSum<D> {
     reach: Buffer,
     /// For each pixel of the border, where its sums are; then, under a stride, the pixels that are kept.
     offsets: [Buffer; 2],
+    /// Those pixels, or the means of a row that is shorter than a block.
     kept: Buffer,
     writer: Writer,
     /// Does what the writer would, within the last pass across.
@@ -258,20 +259,24 @@ impl<D: Down> Worker for BoxSum<D> {
                     }
                 }
                 let row = grid.output_row(arrays, tile, row);
-                let in_place =
-                    grid.x.stride == 1 && (self.writer.is_transparent() || self.mean.is_some());
+                let is_long = len >= self.across.block();
+                let in_place = is_long && grid.x.stride == 1 && self.writer.is_transparent();
+                // Short rows take the same mean, lest the tiling decide how a tie is rounded.
+                let to = match &self.mean {
+                    Some(mean) if is_long => Some((row, Some(mean))),
+                    Some(mean) => Some((scratch.row(self.kept, 0), Some(mean))),
+                    None => in_place.then_some((row, None)),
+                };
                 let next =
                     row.wrapping_offset(grid.output.row.wrapping_mul(grid.phases.count as isize));
                 let output = (self.writer.ahead_size().filter(|_| grid.x.stride == 1))
                     .map(|size| Ahead { rows: [next.cast_const()], size });
-                let mut sums = self.across.sum(
-                    scratch,
-                    read,
-                    in_place.then_some((row, self.mean.as_ref())),
-                    [input, output],
-                );
+                let mut sums = self.across.sum(scratch, read, to, [input, output]);
                 if sums == row {
                     return;
+                }
+                if self.mean.is_some() {
+                    return row.copy_from_nonoverlapping(sums, len);
                 }
                 if grid.x.stride > 1 {
                     let offsets = slice::from_raw_parts(kept, tile.strip.columns.len());

@@ -14,18 +14,7 @@ pub(super) fn tolerance(grid: &Grid, recipe: &Recipe) -> Option<f64> {
     if !bytes || DType::U8.store(grid.cval) != grid.cval {
         return None;
     }
-    let taps = grid.y.taps as f64 * grid.x.taps as f64;
-    Some(if recipe.exact && recipe.scale.fract() == 0.0 {
-        0.0
-    } else if recipe.scale == 1.0 {
-        // A little is kept for the residual of a factorisation.
-        0.0498
-    } else if taps % 2.0 == 1.0 && recipe.scale == 1.0 / taps {
-        // The mean of an odd count of whole numbers is never nearer to a tie than this.
-        (0.49 / taps).clamp(0.0098, 0.0498)
-    } else {
-        0.0098
-    })
+    Some(recipe.byte_tolerance(grid.y.taps as f64 * grid.x.taps as f64))
 }
 
 /// What is known about the values after some steps.
@@ -55,9 +44,10 @@ impl Bounds {
     }
 
     /// The bounds of a sum of these values under `weights`, before any error of its own.
-    fn through(self, weights: &[f64]) -> Self {
-        let gain: f64 = weights.iter().sum();
-        Self { error: (self.error.0 * gain, self.error.1 * gain), zero_bits: 16 }
+    pub fn through(self, weights: &[f64]) -> Self {
+        let ((low, high), (positive, negative)) = (self.error, gains(weights));
+        let error = (low * positive - high * negative, high * positive - low * negative);
+        Self { error, zero_bits: 16 }
     }
 
     /// Weights for a sum in 8.8 fixed point, in which each product is cut to 16 bits. The first `averaged`
@@ -81,7 +71,7 @@ impl Bounds {
     }
 
     /// Weights with `shift` bits of fraction for an exact sum in 32 bits. The first `doubled` of them
-    /// multiply two values each. Only smoothing weights can follow an earlier step.
+    /// multiply two values each. An earlier step's errors must have gone [`through`](Self::through) them.
     pub fn wide_sum(&mut self, weights: &[f64], doubled: usize, shift: u32) -> Vec<i16> {
         let one = f64::from(1_u32 << shift);
         let fixed = weights.iter().enumerate().map(|(term, &weight)| {
@@ -98,6 +88,11 @@ impl Bounds {
         self.widen(-weight * 255.5);
     }
 
+    /// Adds so many levels to every value.
+    pub fn offset(&mut self, levels: f64) {
+        self.error = (self.error.0 + levels, self.error.1 + levels);
+    }
+
     /// Cuts the values to `bits` of fraction.
     pub fn truncate(&mut self, bits: u32) {
         self.widen(-1.0 / f64::from(1 << bits));
@@ -109,9 +104,16 @@ impl Bounds {
         let centring = (-(low + high) / 2.0 * one).round();
         let error = (high + centring / one).max(-low - centring / one);
         let to_even = error == 0.0 && shift > 0;
-        let bias = (centring + one / 2.0) as i32 - i32::from(to_even);
+        // Sums wrap, so only their final values need to fit.
+        let bias = ((centring + one / 2.0) as i64 - i64::from(to_even)) as i32;
         (error <= tolerance).then_some(Rounding { bias, shift, to_even })
     }
+}
+
+/// The magnitudes of the positive weights' sum and of the negative ones'.
+pub(super) fn gains(weights: &[f64]) -> (f64, f64) {
+    let sum = |sign: f64| weights.iter().map(|weight| (sign * weight).max(0.0)).sum();
+    (sum(1.0), sum(-1.0))
 }
 
 /// Whether a sum under these weights stays within the range of its values.

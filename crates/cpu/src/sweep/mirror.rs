@@ -1,18 +1,15 @@
-//! The separable method for symmetric taps, such as a Gaussian's.
+//! The separable method for symmetric taps, such as a Gaussian's, and for any taps on bytes.
 //!
 //! The inner loop wants the outputs of neighbouring pixels in different vectors. Down the image those are
 //! two rows. Across it, a row is split into two planes by the parity of its units, where a unit is the
 //! largest power of two that divides the step between taps; a step then always changes the plane. The ring
 //! stays split, and the second pass merges.
 
-use faltung_core::{Algorithm, Arithmetic, DType, Recipe};
+use faltung_core::{DType, Recipe};
 use fearless_simd::prelude::*;
 
-use super::bytes::Narrow;
 use super::dot::{TALLEST_BLOCK, Target};
-use super::fixed::{self, Bounds, Rounding};
-use super::float::Float;
-use super::fold::{Fold, HEADROOM, Taps, Walk, Wide};
+use super::fold::{Fold, Folded, Taps, Walk};
 use super::{Passes, Rhythm, Source, Sweep, Window};
 use crate::SimdLevel;
 use crate::cost::Pace;
@@ -34,63 +31,24 @@ const RING_PITCH: usize = 2 * PLANE + 9 * LINE;
 
 /// What a piece of the window may take of the first-level cache, for each plane.
 const PIECE_BYTES: usize = 10 << 10;
-/// The share of each pass that 8-bit filters try to do without; it costs 0.014 of a level.
-const TRIMMED_WEIGHT: f64 = 1.1e-4;
-/// With fewer taps in both passes together, splitting floats costs more than folding saves.
-const MIN_FLOAT_TAPS: usize = 13;
 
 /// The elements in a unit.
 fn unit(grid: &Grid) -> usize {
     1 << grid.x.dilation.saturating_mul(grid.channels).trailing_zeros()
 }
 
-/// The column and the row, if the geometry and the taps allow these passes.
-fn symmetric_taps<'a>(grid: &Grid, recipe: &'a Recipe) -> Option<(&'a [f64], &'a [f64])> {
-    let Algorithm::Separable { column, row } = &recipe.algorithm else { return None };
-    let symmetric =
-        |taps: &[f64]| taps.iter().zip(taps.iter().rev()).all(|(a, b)| a == b && *a != 0.0);
+/// `None` unless the geometry and the taps allow these passes.
+fn folded(grid: &Grid, recipe: &Recipe) -> Option<Folded> {
     let (step, unit) = (grid.x.dilation.saturating_mul(grid.channels), unit(grid));
     let fits = grid.y.stride == 1 && grid.x.stride == 1 && unit <= 8 && step / unit <= MAX_UNITS;
-    (fits && symmetric(column) && symmetric(row)).then_some((column, row))
-}
-
-/// Both passes, in the fastest arithmetic that keeps the contract.
-enum Folded {
-    Narrow([Taps<Narrow>; 2]),
-    Wide([Taps<Wide>; 2]),
-    F32([Taps<f32>; 2]),
-    F64([Taps<f64>; 2]),
-}
-
-impl Folded {
-    /// `None` unless the recipe is separable and these passes serve it.
-    fn of(grid: &Grid, recipe: &Recipe) -> Option<Self> {
-        let (column, row) = symmetric_taps(grid, recipe)?;
-        if let Some(tolerance) = fixed::tolerance(grid, recipe) {
-            let gain: f64 = row.iter().sum();
-            let passes = [Half::of(row, 1.0 / gain), Half::of(column, gain * recipe.scale)];
-            // What the weights' rounding leaves of the tolerance can pay for dropping a bell's outermost taps.
-            let trimmed = passes.each_ref().map(|half| half.trimmed(TRIMMED_WEIGHT));
-            let wide =
-                || wide(&trimmed, tolerance).or_else(|| wide(&passes, tolerance)).map(Self::Wide);
-            if let Some(fixed) = narrow(&passes, tolerance).map(Self::Narrow).or_else(wide) {
-                return Some(fixed);
-            }
-        }
-        match recipe.arithmetic {
-            _ if column.len() + row.len() < MIN_FLOAT_TAPS => None,
-            Arithmetic::F64 => {
-                f64::shuffle(unit(grid)).and_then(|_| float(column, row, recipe)).map(Self::F64)
-            }
-            _ => f32::shuffle(unit(grid)).and_then(|_| float(column, row, recipe)).map(Self::F32),
-        }
-    }
+    fits.then(|| Folded::of(grid, recipe, unit))?
 }
 
 pub(super) fn build(setup: &mut Setup, recipe: &Recipe) -> Option<Built> {
-    match Folded::of(&setup.grid, recipe)? {
+    match folded(&setup.grid, recipe)? {
         Folded::Narrow(taps) => with_taps(setup, taps, (DType::U8, 1.0)),
         Folded::Wide(taps) => with_taps(setup, taps, (DType::U8, 1.0)),
+        Folded::Skewed(taps) => with_taps(setup, taps, (DType::U8, 1.0)),
         Folded::F32(taps) => with_taps(setup, taps, (DType::F32, recipe.scale)),
         Folded::F64(taps) => with_taps(setup, taps, (DType::F64, recipe.scale)),
     }
@@ -106,113 +64,13 @@ pub(super) fn pace(grid: &Grid, recipe: &Recipe) -> Option<Pace> {
         Pace { read, written }
     }
     const FLOATS: [(f64, f64); 2] = [(0.28, 0.138), (0.45, 0.152)];
-    Some(match Folded::of(grid, recipe)? {
+    Some(match folded(grid, recipe)? {
         Folded::Narrow(taps) => of(taps, (0.28, 0.064), (0.42, 0.067)),
         Folded::Wide(taps) => of(taps, (0.42, 0.082), (0.42, 0.082)),
+        Folded::Skewed(taps) => of(taps, (0.42, 0.105), (0.42, 0.105)),
         Folded::F32(taps) => of(taps, FLOATS[0], FLOATS[1]).in_floats(grid, recipe),
         Folded::F64(taps) => of(taps, FLOATS[0], FLOATS[1]).in_floats(grid, recipe),
     })
-}
-
-/// Symmetric taps from the first to the middle.
-struct Half {
-    count: usize,
-    weights: Vec<f64>,
-    /// Each weight's share of the whole sum: twice the weight, except in the middle.
-    shares: Vec<f64>,
-    /// The sum of the taps that were dropped from both ends.
-    dropped: f64,
-}
-
-impl Half {
-    fn of(taps: &[f64], scale: f64) -> Self {
-        let count = taps.len();
-        let weights: Vec<f64> = taps[..count.div_ceil(2)].iter().map(|tap| tap * scale).collect();
-        let share =
-            |(tap, weight): (usize, &f64)| if tap < count / 2 { 2.0 * weight } else { *weight };
-        Self {
-            count,
-            shares: weights.iter().enumerate().map(share).collect(),
-            weights,
-            dropped: 0.0,
-        }
-    }
-
-    /// Without the outer taps that add up to no more than `weight`.
-    fn trimmed(&self, weight: f64) -> Self {
-        let (mut taps, mut dropped) = (0, 0.0);
-        while taps + 1 < self.shares.len() && dropped + self.shares[taps].abs() <= weight {
-            (taps, dropped) = (taps + 1, dropped + self.shares[taps]);
-        }
-        Self {
-            count: self.count - 2 * taps,
-            weights: self.weights[taps..].into(),
-            shares: self.shares[taps..].into(),
-            dropped,
-        }
-    }
-}
-
-fn narrow([across, down]: &[Half; 2], tolerance: f64) -> Option<[Taps<Narrow>; 2]> {
-    let mut bounds = Bounds::INPUT;
-    let first = bounds.narrow_sum(&across.shares, across.count / 2)?;
-    let second = bounds.narrow_sum(&down.shares, down.count / 2)?;
-    let rounding = bounds.rounding(8, tolerance)?;
-    Some([
-        Taps::new(across.count, first.into_iter().map(Narrow::twice), Rounding::default()),
-        Taps::new(down.count, second.into_iter().map(Narrow::twice), rounding),
-    ])
-}
-
-/// The ring holds levels less 128, so that with up to 7 bits of fraction the sum of two fits 16 bits. The
-/// second pass has 24 bits of fraction to share between the ring and its weights.
-fn wide([across, down]: &[Half; 2], tolerance: f64) -> Option<[Taps<Wide>; 2]> {
-    if !fixed::smooths(&across.shares) || !fixed::smooths(&down.shares) {
-        return None;
-    }
-    let first_bits = fixed::fraction_bits(&across.weights, 22)?;
-    [7, 6, 5].into_iter().find_map(|ring_bits: u32| {
-        let (second_bits, mut bounds) =
-            (fixed::fraction_bits(&down.weights, 24 - ring_bits)?, Bounds::INPUT);
-        let first = bounds.wide_sum(&across.weights, across.count / 2, first_bits);
-        bounds.truncate(ring_bits);
-        bounds.omit(across.dropped);
-        bounds.omit(down.dropped);
-        let second = bounds.wide_sum(&down.weights, down.count / 2, second_bits);
-        let Rounding { bias, shift, .. } = bounds.rounding(ring_bits + second_bits, tolerance)?;
-        let doubled = second[..down.count / 2].iter();
-        let gain: i32 = second.iter().chain(doubled).map(|&weight| i32::from(weight)).sum();
-        // Where the weights do not sum to 1, the 128 that the ring lacks is not the 128 that the result does.
-        let bias = bias.wrapping_add((gain - (1 << second_bits)).wrapping_mul(128 << ring_bits));
-        let centred =
-            Rounding { bias: -128 << first_bits, shift: first_bits - ring_bits, to_even: false };
-        Some([
-            Taps::new(across.count, first.into_iter(), centred),
-            Taps::new(
-                down.count,
-                second.into_iter(),
-                Rounding { bias, shift: shift - 8, to_even: false },
-            ),
-        ])
-    })
-}
-
-fn float<F: Float>(column: &[f64], row: &[f64], recipe: &Recipe) -> Option<[Taps<F>; 2]> {
-    // A first pass without gain keeps the headroom for the second; a power of two changes no digit.
-    let gain = row.iter().map(|tap| tap.abs()).sum::<f64>().log2().ceil().exp2();
-    let [across, down] =
-        [Half::of(row, 1.0 / gain), Half::of(column, gain * HEADROOM)].map(|half| {
-            let weights = half.weights.iter().map(|&weight| F::from_f64(weight));
-            let smallest =
-                if F::DTYPE == DType::F32 { f32::MIN_POSITIVE.into() } else { f64::MIN_POSITIVE };
-            let normal = weights
-                .clone()
-                .all(|weight| (smallest..f64::INFINITY).contains(&weight.to_f64().abs()));
-            // Folding adds a rounding, but using two running sums saves far more.
-            (normal && recipe.fits_one_run(&half.shares))
-                .then(|| Taps::new(half.count, weights, Rounding::default()))
-        });
-    Some([across?, down?])
 }
 
 struct Mirror<F: Fold> {

@@ -117,16 +117,21 @@ pub(super) fn build<F: Float>(setup: &mut Setup, recipe: &Recipe) -> Built {
 
 pub(super) fn pace(grid: &Grid, recipe: &Recipe) -> Pace {
     const RATES: Rates = Rates { shared: 0.12, depth: 3, single: 0.31 };
+    const ONE_TERM: Rates = Rates { shared: 0.14, single: 0.38, ..RATES };
+    // So few taps hide behind the wait for memory, whether or not they share their loads.
+    const FEW_TAPS: (usize, Rates) = (4, Rates { single: RATES.shared, ..RATES });
     let mut pace = Pace { read: 0.0, written: 0.25 };
     if let Algorithm::Direct { taps } = &recipe.algorithm {
         pace.read += 0.45;
-        pace.written += RATES.of(taps, grid.x.taps * grid.advance());
+        let rates = if used(taps) <= FEW_TAPS.0 { FEW_TAPS.1 } else { RATES };
+        pace.written += rates.of(taps, grid.x.taps * grid.advance());
     }
     let (terms, twins) = terms(recipe);
+    let rates = if terms.len() == 1 { ONE_TERM } else { RATES };
     for (index, (column, row)) in terms.iter().enumerate() {
-        pace.read += 0.45 + RATES.of(row, row.len()) * if index < twins { 0.62 } else { 1.0 };
+        pace.read += 0.45 + rates.of(row, row.len()) * if index < twins { 0.62 } else { 1.0 };
         // Several terms are added up outside the registers.
-        pace.written += RATES.of(column, grid.advance()) + if terms.len() > 1 { 1.2 } else { 0.0 };
+        pace.written += rates.of(column, grid.advance()) + if terms.len() > 1 { 1.2 } else { 0.0 };
     }
     pace.in_floats(grid, recipe)
 }

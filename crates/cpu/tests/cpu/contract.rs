@@ -1,5 +1,7 @@
 //! Every method keeps the accuracy contract at every SIMD level.
 
+use std::f64::consts::TAU;
+
 use faltung_core::{Border, DType, Method, Mode, Shape};
 use faltung_cpu::{Cpu, SimdLevel};
 use faltung_testkit::{Case, Data, Family, Limits, Rng, Weights};
@@ -252,6 +254,52 @@ fn wide_gaussians_on_bytes() {
     );
 }
 
+/// A Hann window from a formula, which is symmetric only to within rounding.
+fn hann(taps: usize) -> Vec<f64> {
+    let weight = |tap: usize| 1.0 - (TAU * (tap + 1) as f64 / (taps + 1) as f64).cos();
+    (0..taps).map(|tap| weight(tap) / (taps + 1) as f64).collect()
+}
+
+/// Random cases of unit stride, with a column and a row from `taps`.
+fn separable_cases(count: usize, bytes: bool, taps: impl Fn(&mut Rng) -> Vec<f64>) {
+    let limits = Limits { image: (10, 120), kernel: (1, 1) };
+    changed_cases(Family::Separable, count, limits, |case, rng| {
+        case.weights = Weights::Separable { column: taps(rng), row: taps(rng) };
+        (case.mode, case.anchor, case.stride) = (Mode::Same, None, (1, 1));
+        case.method = Method::Separable;
+        if bytes {
+            on_bytes(case, rng);
+        }
+    });
+}
+
+#[test]
+fn nearly_symmetric_taps_of_any_length() {
+    for bytes in [false, true] {
+        separable_cases(80, bytes, |rng| {
+            let (noise, zeros) =
+                ([0.0, 1e-14, 3e-7, 3e-5][rng.usize(..4)], vec![0.0; rng.usize(..3)]);
+            let mut taps = hann(rng.usize(1..24));
+            taps.iter_mut().for_each(|tap| *tap *= 1.0 + noise * rng.f64());
+            [&zeros[..], &taps, &zeros].concat()
+        });
+    }
+}
+
+/// Negative taps lift the first pass's sums, and gains above 1 take bits from the second's.
+#[test]
+fn signed_and_lopsided_taps_on_bytes() {
+    separable_cases(250, true, |rng| {
+        let (below, gain) = ([0.0, 0.2, 0.5, 1.0][rng.usize(..4)], [0.3, 1.0, 1.4][rng.usize(..3)]);
+        let mut taps: Vec<f64> = (0..rng.usize(1..16)).map(|_| rng.f64() - below).collect();
+        if rng.bool() {
+            taps.extend(taps.clone().iter().rev().skip(rng.usize(..2)));
+        }
+        let magnitude: f64 = taps.iter().map(|tap| tap.abs()).sum();
+        taps.iter().map(|tap| tap * gain / magnitude).collect()
+    });
+}
+
 /// Small means of bytes divide in 16 bits, and tall float windows are summed in blocks.
 #[test]
 fn boxes_on_long_rows() {
@@ -259,7 +307,7 @@ fn boxes_on_long_rows() {
     changed_cases(Family::Box, 120, limits, |case, rng| {
         (case.mode, case.anchor) = (Mode::Same, None);
         if rng.u8(..3) > 0 {
-            case.weights = Weights::mean(rng.usize(..8) * 2 + 1, rng.usize(..9) * 2 + 1);
+            case.weights = Weights::mean(rng.usize(1..17), rng.usize(1..18));
             on_bytes(case, rng);
         } else {
             case.weights = Weights::mean(rng.usize(14..130), rng.usize(1..4));

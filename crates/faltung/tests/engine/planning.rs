@@ -58,6 +58,23 @@ fn whole_weights_get_whole_factors_and_sums_wide_enough_to_be_exact() {
 }
 
 #[test]
+fn factors_are_made_symmetric_only_within_the_bound() {
+    let is_made_symmetric = |first: f64, last: f64, scale: f64, dtype| {
+        let taps = [first, 0.1, 0.15, 0.2, 0.2, 0.15, 0.1, last].map(|tap| tap * scale);
+        let found = recipe(Kernel::separable(&taps, &taps).unwrap(), dtype, dtype);
+        let Algorithm::Separable { column, row } = &found.algorithm else { panic!("{found}") };
+        column[0] == column[7] && row[0] == row[7]
+    };
+    assert!(is_made_symmetric(0.05, 0.05 + 1e-16, 1.0, DType::F64));
+    assert!(is_made_symmetric(0.05, 0.05 + 1e-7, 1.0, DType::F32));
+    assert!(!is_made_symmetric(0.05, 0.05 + 1e-7, 1.0, DType::F64));
+    // Either factor alone would fit the bound.
+    assert!(!is_made_symmetric(0.05, 0.05 + 2e-7, 1.0, DType::F32));
+    assert!(!is_made_symmetric(0.0, 1e-20, 1.0, DType::F32), "a zero stays");
+    assert!(!is_made_symmetric(0.05, 0.05 + 1e-8, 1e8, DType::I16), "whole weights stay");
+}
+
+#[test]
 fn auto_leaves_a_small_job_on_the_cpu() {
     let layout = Layout::interleaved(DType::U8, Shape::new(64, 64)).unwrap();
     let plan = Engine::open(Device::Auto)

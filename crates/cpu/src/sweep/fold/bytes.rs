@@ -2,7 +2,7 @@
 
 use fearless_simd::prelude::*;
 
-use super::Fold;
+use super::{Fold, Taps};
 use crate::sweep::bytes::Narrow;
 use crate::sweep::dot::has_many_registers;
 use crate::sweep::fixed::Rounding;
@@ -54,6 +54,7 @@ impl ByteOrder {
 impl Fold for Narrow {
     type Weight = i32;
     type Vector<S: Simd> = S::u16s;
+    type Term<S: Simd> = S::u16s;
     type Sum<S: Simd> = S::u16s;
     type Shuffle = ByteOrder;
     const SIZE: usize = 2;
@@ -96,6 +97,11 @@ impl Fold for Narrow {
     }
 
     #[inline(always)]
+    fn middle<S: Simd>(value: S::u16s) -> S::u16s {
+        value
+    }
+
+    #[inline(always)]
     fn add<S: Simd, const TERMS: usize, const PINNED: bool>(
         sum: &mut S::u16s,
         terms: [S::u16s; 2],
@@ -114,13 +120,26 @@ impl Fold for Narrow {
     }
 }
 
-/// Lines of 16 bits and exact sums of 32, for smoothing taps that are too many for [`Narrow`]. The second
-/// pass leaves 8.8 fixed point, less 128.
-pub(in crate::sweep) struct Wide;
+/// Lines of 16 bits and exact sums of 32, for taps that [`Narrow`] cannot take. The second pass leaves 8.8
+/// fixed point, less 128. One instruction multiplies two values: two folded terms where the taps are `SYMMETRIC`,
+/// and otherwise the two halves of a term.
+pub(in crate::sweep) struct Wide<const SYMMETRIC: bool>;
 
-impl Fold for Wide {
-    type Weight = i16;
+impl<const SYMMETRIC: bool> Wide<SYMMETRIC> {
+    /// A pass of `count` taps, whose `weights` stop at the middle if they are symmetric.
+    pub(super) fn taps(count: usize, weights: &[i16], rounding: Rounding) -> Taps<Self> {
+        let partner = |tap: usize| {
+            let partner = if SYMMETRIC { tap + 1 } else { count - 1 - tap };
+            weights.get(partner).filter(|_| partner != tap).map_or(0, |&weight| weight)
+        };
+        Taps::new(count, (0..count.div_ceil(2)).map(|tap| [weights[tap], partner(tap)]), rounding)
+    }
+}
+
+impl<const SYMMETRIC: bool> Fold for Wide<SYMMETRIC> {
+    type Weight = [i16; 2];
     type Vector<S: Simd> = S::i16s;
+    type Term<S: Simd> = [S::i16s; 2];
     type Sum<S: Simd> = [S::i32s; 2];
     type Shuffle = ByteOrder;
     const SIZE: usize = 2;
@@ -163,20 +182,28 @@ impl Fold for Wide {
     }
 
     #[inline(always)]
-    fn fold<S: Simd>(a: S::i16s, b: S::i16s) -> S::i16s {
-        a + b
+    fn fold<S: Simd>(a: S::i16s, b: S::i16s) -> [S::i16s; 2] {
+        if SYMMETRIC { [a + b; 2] } else { [a, b] }
     }
 
-    /// The weight of a missing second term is zero.
+    #[inline(always)]
+    fn middle<S: Simd>(value: S::i16s) -> [S::i16s; 2] {
+        [value; 2]
+    }
+
+    /// The weight of a missing second value is zero.
     #[inline(always)]
     fn add<S: Simd, const TERMS: usize, const PINNED: bool>(
         sum: &mut [S::i32s; 2],
-        [a, b]: [S::i16s; 2],
-        &weights: &[i16; 2],
+        terms: [[S::i16s; 2]; 2],
+        weights: &[[i16; 2]; 2],
     ) {
-        let weights: S::i16s = S::i32s::splat(a.token(), bytemuck::cast(weights)).bitcast();
-        sum[0] += pair_low::<S>(a, b).pairwise_dot_product(weights);
-        sum[1] += pair_high::<S>(a, b).pairwise_dot_product(weights);
+        for i in 0..if SYMMETRIC { 1 } else { TERMS } {
+            let [a, b] = if SYMMETRIC { [terms[0][0], terms[1][0]] } else { terms[i] };
+            let weights: S::i16s = S::i32s::splat(a.token(), bytemuck::cast(weights[i])).bitcast();
+            sum[0] += pair_low::<S>(a, b).pairwise_dot_product(weights);
+            sum[1] += pair_high::<S>(a, b).pairwise_dot_product(weights);
+        }
     }
 
     #[inline(always)]

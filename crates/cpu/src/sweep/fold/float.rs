@@ -8,11 +8,12 @@ use crate::sweep::float::{Float, one_nan};
 use crate::vector::{load, pin, recast, store};
 
 /// Floating-point lines are scaled down by this, so that the sum of two finite values is finite.
-pub(in crate::sweep) const HEADROOM: f64 = 4.0;
+pub(super) const HEADROOM: f64 = 4.0;
 
 impl<F: Float> Fold for F {
     type Weight = F;
     type Vector<S: Simd> = F::Native<S>;
+    type Term<S: Simd> = F::Native<S>;
     /// Two sums, so that neither waits for the other's latency.
     type Sum<S: Simd> = [F::Native<S>; 2];
     /// The bytes in a unit.
@@ -78,6 +79,11 @@ impl<F: Float> Fold for F {
     #[inline(always)]
     fn fold<S: Simd>(a: F::Native<S>, b: F::Native<S>) -> F::Native<S> {
         a + b
+    }
+
+    #[inline(always)]
+    fn middle<S: Simd>(value: F::Native<S>) -> F::Native<S> {
+        value
     }
 
     #[inline(always)]

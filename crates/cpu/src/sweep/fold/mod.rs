@@ -3,22 +3,24 @@
 
 mod bytes;
 mod float;
+mod weights;
 
 use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
-pub(super) use self::bytes::Wide;
-pub(super) use self::float::HEADROOM;
+pub(super) use self::weights::Folded;
 use super::fixed::Rounding;
 use crate::vector::{load, opaque};
 
-/// An arithmetic for sums under symmetric taps.
+/// An arithmetic for sums that take their taps from both ends inwards.
 ///
 /// Its lines are split into two planes, of the even and of the odd units of `unit` elements.
 pub(super) trait Fold: Send + Sync + 'static {
     type Weight: Copy + Default + Send + Sync;
     type Vector<S: Simd>: SimdBase<S>;
+    /// What a weight multiplies.
+    type Term<S: Simd>: Copy;
     type Sum<S: Simd>: Copy;
     /// What splitting and merging need to know.
     type Shuffle: Copy + Send + Sync;
@@ -60,11 +62,14 @@ pub(super) trait Fold: Send + Sync + 'static {
     );
 
     fn start<S: Simd>(simd: S, rounding: Rounding) -> Self::Sum<S>;
-    fn fold<S: Simd>(a: Self::Vector<S>, b: Self::Vector<S>) -> Self::Vector<S>;
+    /// The term for the values under a tap and under its mirror image,
+    fn fold<S: Simd>(a: Self::Vector<S>, b: Self::Vector<S>) -> Self::Term<S>;
+    /// and for the one under the middle tap.
+    fn middle<S: Simd>(value: Self::Vector<S>) -> Self::Term<S>;
     /// Adds the first `TERMS` of two terms.
     fn add<S: Simd, const TERMS: usize, const PINNED: bool>(
         sum: &mut Self::Sum<S>,
-        terms: [Self::Vector<S>; 2],
+        terms: [Self::Term<S>; 2],
         weights: &[Self::Weight; 2],
     );
     fn total<S: Simd>(sum: Self::Sum<S>, rounding: Rounding) -> Self::Vector<S>;
@@ -212,10 +217,15 @@ unsafe fn sums<S: Simd, F: Fold, const PLACES: usize, const UNROLLED: bool>(
             (low, high) = next;
         }
         // With an odd count, the ends finish as each output's middle value.
+        macro_rules! middle {
+            ($place:expr) => {
+                [F::middle::<S>(ends[$place][0]), F::middle::<S>(ends[$place][1])]
+            };
+        }
         match count % 4 {
-            1 => add!(1, last, |place| ends[place], ends[place]),
-            2 => add!(1, last, |place| step!(place), ends[place]),
-            3 => add!(2, last, |place| step!(place), ends[place]),
+            1 => add!(1, last, |place| middle!(place), middle!(place)),
+            2 => add!(1, last, |place| step!(place), middle!(place)),
+            3 => add!(2, last, |place| step!(place), middle!(place)),
             _ => {}
         }
         for (totals, [a, b]) in ends.iter_mut().zip(sums) {
