@@ -108,9 +108,12 @@ def chunked(side: int, chunk: int, rounds: int) -> None:
                 time.sleep(0.01)
             return elapsed
 
-        ours, theirs = _in_turns([partial(seconds, blur) for blur in filters], rounds)
+        # The second of two runs gets the memory that the first has freed, whose pages cost less.
+        times = _in_turns([partial(seconds, blur) for blur in filters for _ in range(2)], rounds)
     print(f"\nGaussian σ 8, float32 {side}x{side} in {chunk}x{chunk} chunks, two workers:")
-    print(f"faltung {duration(ours)}, dask-image {duration(theirs)}, {theirs / ours:.1f}x")
+    print("\n| Run | faltung | dask-image | Speed-up |\n|---|--:|--:|--:|")
+    for label, (ours, theirs) in {"First": times[::2], "Repeated": times[1::2]}.items():
+        print(f"| {label} | {duration(ours)} | {duration(theirs)} | {theirs / ours:.1f}x |")
 
 
 def _use_one_thread() -> None:

@@ -82,11 +82,7 @@ class Library:
         return namespace.astype(x, getattr(namespace, dtype), copy=True)
 
     def concatenate(self, arrays: list[Array], axis: int) -> Array:
-        """NumPy hands the arrays of CuPy and Dask, which have no namespace, to their library."""
-        namespace = getattr(arrays[0], "__array_namespace__", lambda: np)()
-        return (
-            np.concatenate(arrays, axis) if namespace is np else namespace.concat(arrays, axis=axis)
-        )
+        return self._namespace(arrays[0]).concat(arrays, axis=axis)
 
     def _namespace(self, x: Array) -> Any:
         if not hasattr(x, "__array_namespace__"):
@@ -130,6 +126,10 @@ class _CuPy(Library):
     def converted(self, x: Array, dtype: str) -> Array:
         with x.device:
             return x.astype(dtype)
+
+    def concatenate(self, arrays: list[Array], axis: int) -> Array:
+        with arrays[0].device:
+            return sys.modules["cupy"].concatenate(arrays, axis)
 
 
 class _Torch(Library):
@@ -222,7 +222,9 @@ def type_of(x: Array, dtype: Any = None) -> str:
 
 
 def concatenate(arrays: list[Array], axis: int) -> Array:
-    return (library_of(arrays[0]) or _ANY).concatenate(arrays, axis)
+    """NumPy hands Dask's arrays on to Dask."""
+    library = library_of(arrays[0])
+    return np.concatenate(arrays, axis) if library is None else library.concatenate(arrays, axis)
 
 
 def to_numpy(x: Array, name: str, *, writable: bool = False) -> NDArray[Any]:

@@ -28,7 +28,7 @@ SIGNAL_TESTS = [
 
 def test_scipys_own_tests_pass(tmp_path):
     tests = [f"scipy.signal.tests.test_signaltools::{name}" for name in SIGNAL_TESTS]
-    # SciPy's slow tests take a minute and 4 GiB; docs/scipy.md shows how to run them.
+    # docs/scipy.md shows how to run the slow ones too.
     options = ["-q", "-p", "scipy_swap", "-p", "no:cacheprovider", "-m", "not slow and not xslow"]
     command = [sys.executable, "-m", "pytest", *options, "--pyargs", *tests]
     paths = [Path(__file__).parent, Path(ndimage.__file__).parents[1]]
