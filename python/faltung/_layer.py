@@ -15,6 +15,7 @@ from faltung._options import Array
 _TYPES = ("float32", "float16", "bfloat16")
 _AXES = [0, 1, 2, 3]
 _NUMPY = Library()
+_FLOAT32 = np.dtype(np.float32)
 
 Pair = int | tuple[int, int]
 
@@ -125,6 +126,11 @@ class Conv2d:
 
     def __call__(self, x: Array, out: Array | None = None) -> Array:
         """Returns `out`, or a new array of the same kind as `x`."""
+        if _is_plain(x) and (out is None or _is_plain(out)) and self.dtype == "float32":
+            target = np.empty(self._layer.output_shape(x.shape), x.dtype) if out is None else out
+            if self._layer.run_host(x, target):
+                return target
+
         library = library_of(x)
         for name, array in ("x", x), ("out", out):
             if (found := _type_of(array)) not in (None, self.dtype):
@@ -137,11 +143,7 @@ class Conv2d:
         target = np.empty(shape, source.dtype) if out is None else self._bits(out, "out")
         if target.shape != shape:
             raise ValueError(f"out has shape {target.shape}, but the result has {shape}")
-        if not target.flags.writeable:
-            raise ValueError("out is read-only")
-        if target.flags.carray and not np.may_share_memory(source, target):
-            self._layer.run_host(source, target)
-        else:
+        if not self._layer.run_host(source, target):
             fresh = np.empty(shape, source.dtype)
             self._layer.run_host(source, fresh)
             target[...] = fresh
@@ -186,7 +188,7 @@ class Conv2d:
         target, stream = CudaArray(library.export(out)), library.stream(x)
         if not target.contiguous and tuple(target.shape) == shape:
             out[...] = self._on_gpu(library, x, None)
-        elif not (source.contiguous and self._layer.run_cuda(source, target, *stream)):
+        elif not self._layer.run_cuda(source, target, *stream):
             self._layer.run_cuda(copied(), target, *stream)
         return out
 
@@ -200,6 +202,10 @@ class Conv2d:
     def __repr__(self) -> str:
         options = "".join(f", {name}={value!r}" for name, value in self._options.items())
         return f"Conv2d({self.dtype} {tuple(self._layer.shape)}{options})"
+
+
+def _is_plain(x: Array) -> bool:
+    return type(x) is np.ndarray and x.dtype == _FLOAT32
 
 
 def _type_of(x: Array) -> str | None:

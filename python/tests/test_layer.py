@@ -168,7 +168,12 @@ def test_safetensors(tmp_path):
         (lambda: Conv2d(WEIGHT)(X[..., :2]), ValueError, "9x2"),
         (lambda: Conv2d(WEIGHT)(X.astype(float)), TypeError, "float32, but x holds float64"),
         (lambda: Conv2d(WEIGHT)(X.astype(">f4")), TypeError, "byte order"),
-        (lambda: Conv2d(WEIGHT)(X, out=X), ValueError, r"the result has \(2, 6, 7, 9\)"),
+        (lambda: Conv2d(WEIGHT)(X, out=X), ValueError, "the result has .2, 6, 7, 9"),
+        (
+            lambda: Conv2d(WEIGHT[:4], padding=1)(X, np.broadcast_to(X, X.shape)),
+            ValueError,
+            "read-only",
+        ),
         (lambda: Conv2d(WEIGHT)(X, out=[]), TypeError, "out must be an array"),
         (lambda: Conv2d(WEIGHT, padding=2**39)(X), ValueError, "limit|exceed"),
         (lambda: Conv2d(WEIGHT).output_shape((1, 4, -9, 9)), ValueError, "negative"),

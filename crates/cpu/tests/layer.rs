@@ -79,8 +79,8 @@ fn each_method_is_taken_where_it_pays() {
     check_everywhere(&plain([2, 48, 23, 30], 80), "F(4x4");
     check_everywhere(&LayerCase { real: Real::Bf16, ..plain([9, 200, 2, 2], 64) }, "F(2x2");
     check_everywhere(
-        &LayerCase { stride: (2, 2), ..LayerCase::new([1, 3, 40, 50], 64, (7, 7)) },
-        "GEMM",
+        &LayerCase { stride: (2, 2), ..LayerCase::new([2, 3, 41, 50], 64, (7, 7)) },
+        "pairs of rows",
     );
     check_everywhere(&LayerCase { stride: (2, 2), ..plain([2, 100, 19, 24], 128) }, "at stride 2");
     check_everywhere(&LayerCase { groups: 3, ..plain([1, 90, 16, 15], 120) }, "F(4x4");
@@ -88,6 +88,10 @@ fn each_method_is_taken_where_it_pays() {
         let case = LayerCase::new([2, 21 * depth, 30, 17], 21 * fan, (side, side));
         check_everywhere(&LayerCase { groups: 21, ..case }, "depthwise");
     }
+    check_everywhere(
+        &LayerCase { groups: 2, ..LayerCase::new([3, 24, 6, 30], 40, (6, 5)) },
+        "pairs of rows",
+    );
     for side in [3, 5, 6, 7, 31] {
         let case = LayerCase::new([2, 35, 20, 28], 35, (side, side));
         check_everywhere(

@@ -48,6 +48,13 @@ pub fn describe(value: &Bound<'_, PyAny>) -> Option<Array> {
     })
 }
 
+pub fn require_writable(out: &Bound<'_, PyAny>) -> Result<()> {
+    if fields(out.cast().map_err(PyErr::from)?).flags & NPY_ARRAY_WRITEABLE == 0 {
+        return invalid("out is read-only");
+    }
+    Ok(())
+}
+
 /// An uninitialised array whose dimensions lie in memory in the same order as those of `like`.
 fn allocate<'py>(
     py: Python<'py>,
@@ -105,9 +112,7 @@ pub fn filter_host<'py>(
         else {
             return Ok(None);
         };
-        if fields(out.cast().map_err(PyErr::from)?).flags & NPY_ARRAY_WRITEABLE == 0 {
-            return invalid("out is read-only");
-        }
+        require_writable(&out)?;
         let copy;
         if input.may_overlap(&output) {
             copy = x.call_method1(intern!(py, "copy"), ("K",))?;

@@ -16,7 +16,7 @@ use pyo3::types::{PyDict, PyString};
 use crate::array::Array;
 use crate::cuda::CudaArray;
 use crate::error::{Result, guard, invalid};
-use crate::host::describe;
+use crate::host::{describe, require_writable};
 use crate::options::{both, count, is_sequence, named, pair};
 use crate::plans::{self, LAST_PLAN, THREADS, lock};
 
@@ -107,16 +107,15 @@ impl Layer {
         Ok(Self { layer, device, plans: Mutex::default() })
     }
 
-    /// Fails unless the arrays suit the layer, and returns the input's shape.
-    fn check(&self, input: &Array, output: &Array) -> Result<[usize; 4]> {
+    /// The input's shape, if the engine can take the arrays as they are. Fails if their shapes or sizes do not suit.
+    fn check(&self, input: &Array, output: &Array) -> Result<Option<[usize; 4]>> {
         let shape = four(&input.shape)?;
         output.require_output(&self.layer.output_shape(shape)?)?;
-        let fits =
-            |array: &Array| array.is_contiguous() && array.dtype.size() == self.layer.real().size();
-        if !fits(input) || !fits(output) {
-            return invalid("the arrays must be contiguous and of the layer's type");
+        if [input, output].iter().any(|array| array.dtype.size() != self.layer.real().size()) {
+            return invalid("the arrays must be of the layer's type");
         }
-        Ok(shape)
+        Ok((input.is_contiguous() && output.is_contiguous() && !input.may_overlap(output))
+            .then_some(shape))
     }
 
     fn plan(&self, py: Python<'_>, request: Request) -> Result<Arc<LayerPlan>> {
@@ -198,16 +197,15 @@ impl Layer {
         })
     }
 
-    /// Runs on NumPy arrays, in which 16-bit floats lie as integers. `out` is writable.
-    fn run_host(&self, x: &Bound<'_, PyAny>, out: &Bound<'_, PyAny>) -> PyResult<()> {
+    /// Runs on NumPy arrays, in which 16-bit floats lie as integers. Returns false, having written
+    /// nothing, unless they are aligned, contiguous and apart.
+    fn run_host(&self, x: &Bound<'_, PyAny>, out: &Bound<'_, PyAny>) -> PyResult<bool> {
         guard(|| {
             let (py, Some(input), Some(output)) = (x.py(), describe(x), describe(out)) else {
-                return invalid("the arrays must be aligned NumPy arrays");
+                return Ok(false);
             };
-            let shape = self.check(&input, &output)?;
-            if input.may_overlap(&output) {
-                return invalid("the arrays must not overlap");
-            }
+            require_writable(out)?;
+            let Some(shape) = self.check(&input, &output)? else { return Ok(false) };
             let plan =
                 self.plan(py, (shape, self.device, None, THREADS.load(Ordering::Relaxed)))?;
             if output.len() > 0 {
@@ -217,12 +215,12 @@ impl Layer {
                     with_value!(self.layer.real(), run(&plan, &input, &output))
                 })?;
             }
-            Ok(())
+            Ok(true)
         })
     }
 
     /// Queues the layer on `stream`, which is `capturing` if it records a graph, and waits for it if asked to.
-    /// Returns false, having queued nothing, if the arrays overlap.
+    /// Returns false, having queued nothing, unless the arrays are contiguous and apart.
     fn run_cuda(
         &self,
         py: Python<'_>,
@@ -235,10 +233,8 @@ impl Layer {
         /// A CUDA graph refers to a plan's device memory, and nothing tells us when the graph is gone.
         static IN_GRAPHS: Mutex<Vec<Arc<LayerPlan>>> = Mutex::new(Vec::new());
         guard(|| {
-            let (device, shape) = (x.shared_device(out)?, self.check(&x.array, &out.array)?);
-            if x.array.may_overlap(&out.array) {
-                return Ok(false);
-            }
+            let device = x.shared_device(out)?;
+            let Some(shape) = self.check(&x.array, &out.array)? else { return Ok(false) };
             let plan = self.plan(py, (shape, device, Some(stream), 0))?;
             let mut kept = lock(py, &IN_GRAPHS);
             if capturing && !kept.iter().any(|other| Arc::ptr_eq(other, &plan)) {

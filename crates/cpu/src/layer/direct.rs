@@ -9,7 +9,7 @@ use faltung_core::{Format, LayerProblem, Real, Result};
 use super::blocks::{Blocks, Wishes};
 use super::gemm::{self, Product};
 use super::sink::Sink;
-use super::weights::{Order, Weights};
+use super::weights::{Order, Panels, Weights};
 use super::window::Window;
 use super::{BLOCK_BYTES, Built, Job, Method, Setup};
 use crate::scratch::Buffer;
@@ -37,19 +37,23 @@ pub(super) fn cycles(problem: &LayerProblem, lanes: usize) -> f64 {
     pixels.max(4) as f64 * (terms + 8) as f64 * per_term
 }
 
-pub(super) fn build(setup: &mut Setup) -> Result<Built> {
-    let LayerProblem { channels, filters, y, x, .. } = setup.problem;
-    let (options, depth) = (*setup.problem.layer.options(), setup.problem.layer.weight_shape()[1]);
-    let (panels, _) = gemm::panels(filters, options.groups, setup.lanes);
+pub(super) fn wishes(setup: &Setup, panels: Panels) -> Wishes {
+    let LayerProblem { channels, y, x, .. } = setup.problem;
     let pixel_bytes = 4 * channels * y.stride.min(y.taps) * x.stride.min(2 * x.taps);
-    let wishes = Wishes {
+    Wishes {
         cell: [1, 1],
         most_cells: (BLOCK_BYTES / pixel_bytes).clamp(LEAST_PIXELS, MOST_PIXELS),
         widest: usize::MAX,
         extra_cells: 6.0,
         parts: panels.count(),
-    };
-    let blocks = Blocks::new(setup, wishes);
+    }
+}
+
+pub(super) fn build(setup: &mut Setup) -> Result<Built> {
+    let LayerProblem { filters, y, x, .. } = setup.problem;
+    let (options, depth) = (*setup.problem.layer.options(), setup.problem.layer.weight_shape()[1]);
+    let (panels, _) = gemm::panels(filters, options.groups, setup.lanes);
+    let blocks = Blocks::new(setup, wishes(setup, panels));
     let [samples, height, width] = blocks.size;
 
     let is_ready = options.format == Format::Nhwc && setup.problem.layer.real() == Real::F32;
@@ -86,7 +90,7 @@ pub(super) fn build(setup: &mut Setup) -> Result<Built> {
 }
 
 /// The offsets that three nested loops visit, each given by its count and its step.
-fn offsets([a, b, c]: [(usize, usize); 3]) -> Vec<usize> {
+pub(super) fn offsets([a, b, c]: [(usize, usize); 3]) -> Vec<usize> {
     (0..a.0 * b.0 * c.0)
         .map(|i| i / c.0 / b.0 * a.1 + i / c.0 % b.0 * b.1 + i % c.0 * c.1)
         .collect()
@@ -94,7 +98,7 @@ fn offsets([a, b, c]: [(usize, usize); 3]) -> Vec<usize> {
 
 impl Method for Direct {
     fn part(&self, setup: &Setup, part: usize) -> [Range<usize>; 2] {
-        [0..if part == 0 { setup.problem.channels } else { 0 }, self.weights.panels.filters(part)]
+        self.weights.panels.part(&setup.problem, part)
     }
 
     unsafe fn compute(&self, setup: &Setup, job: &Job) {
@@ -120,7 +124,7 @@ impl Method for Direct {
             terms: &self.terms,
             weights: self.weights.panel(job.part),
             width: panels.width,
-            bias: self.weights.bias(job.part),
+            bias: (self.weights.bias(job.part), 0),
             floor: target.floor,
             sums: target.start,
             pitch: target.strides[2],

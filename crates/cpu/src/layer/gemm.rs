@@ -26,7 +26,7 @@ pub(super) fn panels(filters: usize, sets: usize, lanes: usize) -> (Panels, f64)
     fitting.min_by(|a, b| a.1.total_cmp(&b.1)).expect("there are choices")
 }
 
-/// `sums[i] = max(floor, bias + Σ input[rows[i] + terms[k]] · weights[k])`, where the sums, the bias and each
+/// `sums[i] = max(floor, bias[i] + Σ input[rows[i] + terms[k]] · weights[k])`, where the sums, the bias and each
 /// of the weights are `width` values.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Product<'a> {
@@ -35,7 +35,8 @@ pub(super) struct Product<'a> {
     pub terms: &'a [usize],
     pub weights: *const f32,
     pub width: usize,
-    pub bias: *const f32,
+    /// With the values from one row's to the next one's.
+    pub bias: (*const f32, usize),
     pub floor: f32,
     pub sums: *mut f32,
     /// The values from one row's sums to the next one's.
@@ -49,34 +50,27 @@ impl Product<'_> {
         let count = self.terms.len().div_ceil(MAX_TERMS);
         let len = self.terms.len().div_ceil(count);
         for (i, terms) in self.terms.chunks(len).enumerate() {
-            let (bias, bias_pitch) =
-                if i == 0 { (self.bias, 0) } else { (self.sums.cast_const(), self.pitch) };
+            let bias = if i == 0 { self.bias } else { (self.sums.cast_const(), self.pitch) };
             let floor =
                 if (i + 1) * len >= self.terms.len() { self.floor } else { f32::NEG_INFINITY };
             let weights = self.weights.wrapping_add(i * len * self.width);
             let chunk = &Product { terms, weights, bias, floor, ..*self };
             // SAFETY: the caller's promise.
-            vectorized!(level, simd => unsafe { any_width(simd, chunk, bias_pitch, ahead) });
+            vectorized!(level, simd => unsafe { any_width(simd, chunk,  ahead) });
         }
     }
 }
 
 #[inline(always)]
-unsafe fn any_width<S: Simd>(simd: S, product: &Product, bias_pitch: usize, ahead: &Ahead) {
+unsafe fn any_width<S: Simd>(simd: S, product: &Product, ahead: &Ahead) {
     // SAFETY: the promise of `compute`.
     unsafe {
         match product.width / S::f32s::LEN {
-            4 if const { S::f32s::LEN == 16 } => {
-                all_rows::<S, 4, 6, 5, 4>(simd, product, bias_pitch, ahead)
-            }
-            3 if const { S::f32s::LEN == 16 } => {
-                all_rows::<S, 3, 8, 7, 5>(simd, product, bias_pitch, ahead)
-            }
-            2 if const { S::f32s::LEN == 16 } => {
-                all_rows::<S, 2, 8, 7, 5>(simd, product, bias_pitch, ahead)
-            }
-            2 => all_rows::<S, 2, 6, 5, 4>(simd, product, bias_pitch, ahead),
-            _ => all_rows::<S, 1, 8, 8, 8>(simd, product, bias_pitch, ahead),
+            4 if const { S::f32s::LEN == 16 } => all_rows::<S, 4, 6, 5, 4>(simd, product, ahead),
+            3 if const { S::f32s::LEN == 16 } => all_rows::<S, 3, 8, 7, 5>(simd, product, ahead),
+            2 if const { S::f32s::LEN == 16 } => all_rows::<S, 2, 8, 7, 5>(simd, product, ahead),
+            2 => all_rows::<S, 2, 6, 5, 4>(simd, product, ahead),
+            _ => all_rows::<S, 1, 8, 8, 8>(simd, product, ahead),
         }
     }
 }
@@ -92,7 +86,7 @@ unsafe fn all_rows<
 >(
     simd: S,
     product: &Product,
-    bias_pitch: usize,
+
     ahead: &Ahead,
 ) {
     let (len, row_bytes) = (product.rows.len(), 4 * VECTORS * S::f32s::LEN);
@@ -107,18 +101,18 @@ unsafe fn all_rows<
         ahead.fetch(rows.len() * VECTORS * (product.terms.len() + 4) / 2);
         let part = Product {
             rows,
-            bias: product.bias.wrapping_add(first * bias_pitch),
+            bias: (product.bias.0.wrapping_add(first * product.bias.1), product.bias.1),
             sums: product.sums.wrapping_add(first * product.pitch),
             ..*product
         };
         // SAFETY: the promise of `compute`.
         unsafe {
             if const { MIDDLE == TALL } || rows.len() > MIDDLE {
-                multiply::<S, VECTORS, TALL>(simd, &part, bias_pitch, (coming, step));
+                multiply::<S, VECTORS, TALL>(simd, &part, (coming, step));
             } else if rows.len() > SHORT {
-                multiply::<S, VECTORS, MIDDLE>(simd, &part, bias_pitch, (coming, step));
+                multiply::<S, VECTORS, MIDDLE>(simd, &part, (coming, step));
             } else {
-                multiply::<S, VECTORS, SHORT>(simd, &part, bias_pitch, (coming, step));
+                multiply::<S, VECTORS, SHORT>(simd, &part, (coming, step));
             }
         }
         first += rows.len();
@@ -131,7 +125,7 @@ unsafe fn all_rows<
 unsafe fn multiply<S: Simd, const VECTORS: usize, const ROWS: usize>(
     simd: S,
     product: &Product,
-    bias_pitch: usize,
+
     (mut coming, step): (*const u8, usize),
 ) {
     let (lanes, zero) = (S::f32s::LEN, S::f32s::splat(simd, 0.0));
@@ -160,7 +154,7 @@ unsafe fn multiply<S: Simd, const VECTORS: usize, const ROWS: usize>(
             }
         }
         let floor = S::f32s::splat(simd, product.floor);
-        let (mut bias, mut to) = (product.bias, product.sums);
+        let ((mut bias, bias_pitch), mut to) = (product.bias, product.sums);
         for (i, sums) in sums.into_iter().enumerate() {
             if i < product.rows.len() {
                 for (v, sum) in sums.into_iter().enumerate() {

@@ -8,6 +8,7 @@ mod depthwise;
 mod direct;
 mod gemm;
 mod moves;
+mod paired;
 mod sink;
 mod softmax;
 mod tiles;
@@ -84,8 +85,9 @@ impl Cpu {
         let (level, lanes) = (self.level(), self.level().bytes() / size_of::<f32>());
         // The thread count has no say in the method, and so none in the bits.
         type Build = fn(&mut Setup) -> Result<Built>;
-        let methods: [(f64, Build); 5] = [
+        let methods: [(f64, Build); 6] = [
             (direct::cycles(&problem, lanes), direct::build),
+            (paired::cycles(&problem, lanes), paired::build),
             (depthwise::cycles(&problem, lanes), depthwise::build),
             (winograd::cycles::<Small>(&problem, lanes), winograd::build::<Small>),
             (winograd::cycles::<Large>(&problem, lanes), winograd::build::<Large>),

@@ -35,6 +35,11 @@ impl Panels {
         panel / self.fan.div_ceil(self.width)
     }
 
+    /// A panel as a [part](super::Method::part) whose block is copied with all its channels.
+    pub fn part(&self, problem: &LayerProblem, panel: usize) -> [Range<usize>; 2] {
+        [0..if panel == 0 { problem.channels } else { 0 }, self.filters(panel)]
+    }
+
     pub fn filters(&self, panel: usize) -> Range<usize> {
         let (base, first) =
             (self.set(panel) * self.fan, panel % self.fan.div_ceil(self.width) * self.width);
@@ -43,14 +48,14 @@ impl Panels {
 }
 
 /// The order of a panel's rows, each of which has one weight of every filter.
-#[derive(Debug, Clone, Copy)]
-pub(super) enum Order {
+#[derive(Clone, Copy)]
+pub(super) enum Order<'a> {
     /// Channel, then tap.
     Channels,
     /// Tap, then channel.
     Taps,
-    /// The same, once the taps are mapped to so many points.
-    Points(usize, fn(&[f32], &mut [f32])),
+    /// The same, once the taps are mapped to so many points. The name tells apart maps to equally many.
+    Points { name: usize, points: usize, transform: &'a dyn Fn(&[f32], &mut [f32]) },
 }
 
 #[derive(Debug)]
@@ -73,7 +78,7 @@ impl Weights {
         let (kind, points, [channel_step, point_step]) = match order {
             Order::Channels => (0, taps, [taps, 1]),
             Order::Taps => (1, taps, [1, depth]),
-            Order::Points(points, _) => (2, points, [1, depth]),
+            Order::Points { name, points, .. } => (2 + name, points, [1, depth]),
         };
         let panel_len = depth * points * width;
         let packed = layer.packed([kind, points, panels.sets, width], || {
@@ -87,7 +92,7 @@ impl Weights {
                     for (lane, filter) in panels.filters(panel).enumerate() {
                         let kernel = &layer.weights()[(filter * depth + channel) * taps..][..taps];
                         match order {
-                            Order::Points(_, transform) => transform(kernel, &mut values),
+                            Order::Points { transform, .. } => transform(kernel, &mut values),
                             _ => values.copy_from_slice(kernel),
                         }
                         for (point, &value) in values.iter().enumerate() {

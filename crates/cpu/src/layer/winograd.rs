@@ -79,7 +79,11 @@ pub(super) fn build<T: Tile>(setup: &mut Setup) -> Result<Built> {
     let tiles = blocks.size.iter().product::<usize>() / (T::OUTPUTS * T::OUTPUTS);
     let window = Window::interleaved(setup, [blocks.size[1], blocks.size[2]], pitch);
     let method = Winograd::<T> {
-        weights: Weights::new(&setup.problem, panels, Order::Points(points, T::transform_kernel))?,
+        weights: Weights::new(
+            &setup.problem,
+            panels,
+            Order::Points { name: 0, points, transform: &T::transform_kernel },
+        )?,
         sink: Sink::new(setup, &blocks, panels.width, panels.are_full()),
         window,
         pixels: setup.space.table::<f32>(window.len),
@@ -201,7 +205,7 @@ impl<T: Tile> Winograd<T> {
 
 impl<T: Tile> Method for Winograd<T> {
     fn part(&self, setup: &Setup, part: usize) -> [Range<usize>; 2] {
-        [0..if part == 0 { setup.problem.channels } else { 0 }, self.weights.panels.filters(part)]
+        self.weights.panels.part(&setup.problem, part)
     }
 
     unsafe fn compute(&self, setup: &Setup, job: &Job) {
@@ -234,7 +238,7 @@ impl<T: Tile> Method for Winograd<T> {
                     .panel(job.part)
                     .wrapping_add(point * self.terms.len() * width),
                 width,
-                bias: ZEROS.as_ptr(),
+                bias: (ZEROS.as_ptr(), 0),
                 floor: f32::NEG_INFINITY,
                 sums: scratch.row(self.products, point).cast(),
                 pitch: width,
