@@ -25,7 +25,7 @@ mod types;
 mod value;
 
 pub use builder::{Builder, Parameter, Var};
-pub use matrix::Factor;
+pub use matrix::{Factor, Left, SharedMatrix};
 pub use memory::{Global, Param, Ptr, Shared, Space};
 pub use types::{Arch, Float, Integer, Number, Scalar, Type};
 pub use value::{IntoVal, Val};

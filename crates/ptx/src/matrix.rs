@@ -62,6 +62,34 @@ impl Factor {
     }
 }
 
+/// A factor in shared memory: lines of 32 bytes, whose halves lie side by side for every eight lines.
+#[derive(Debug, Clone, Copy)]
+pub struct SharedMatrix<'k> {
+    /// The first line, the same in all four warps.
+    pub start: Ptr<'k, Shared>,
+    /// The bytes from a line's first half to its second.
+    pub half: usize,
+    /// The bytes from eight lines to the next eight.
+    pub eight: usize,
+}
+
+impl SharedMatrix<'_> {
+    fn descriptor(self) -> Operand {
+        let [half, eight] = [self.half, self.eight].map(|bytes| bytes as u32 / 16);
+        let words = [self.start.in_chunks() + (half << 16), self.start.builder.constant(eight)];
+        Val::<u64>::from_words(&words).atom.into()
+    }
+}
+
+/// The left factor of [`Builder::start_product`].
+#[derive(Debug, Clone, Copy)]
+pub enum Left<'k> {
+    /// This warp's 16 rows.
+    Registers([Val<'k, u32>; 4]),
+    /// All 64 rows.
+    Shared(SharedMatrix<'k>),
+}
+
 fn sums_fragment(sums: &[Var<'_, f32>]) -> Operand {
     Operand::Vector(sums.iter().map(|sum| sum.0.atom).collect())
 }
@@ -82,14 +110,14 @@ impl Builder {
         self.emit(&["mma", "sync", "aligned", shape, "row", "col"], &types, operands);
     }
 
-    /// On `sm_90a`, starts [`multiply`](Self::multiply) for four warps and 8, 16, 32, 64 or 128 columns at once. In
-    /// `b`, the columns' first 16 bytes lie side by side, and then their second. Unless `add` holds, the product
+    /// On `sm_90a`, starts [`multiply`](Self::multiply) for four warps and 8, 16, 32, 64 or 128 columns at once.
+    /// Unless `add` holds, the product
     /// replaces the sums.
     pub fn start_product<'k>(
         &'k self,
         factor: Factor,
-        a: &[Val<'k, u32>],
-        b: Ptr<'k, Shared>,
+        a: Left<'k>,
+        b: SharedMatrix<'k>,
         sums: &[Var<'k, f32>],
         add: Val<'k, bool>,
     ) {
@@ -99,23 +127,25 @@ impl Builder {
         ];
         let (narrow, columns) = (factor != Factor::Tf32, 2 * sums.len() as u32);
         let shape = SHAPES[usize::from(!narrow)][columns.ilog2() as usize - 3];
-        // In units of 16 bytes: the start, the step along the depth, and the step to the next 8 columns.
-        let descriptor =
-            Val::<u64>::from_words(&[b.in_chunks() + (columns << 16), self.constant(8)]);
-        let mut operands =
-            vec![sums_fragment(sums), fragment(a), descriptor.atom.into(), add.atom.into()];
-        // Neither factor is negated, and `b` is not transposed.
-        operands.extend(
-            [1, 1, 0][..2 + usize::from(narrow)]
-                .iter()
-                .map(|&flag| Operand::from(self.constant(flag).atom)),
-        );
+        let (a, transposable) = match a {
+            Left::Registers(words) => (fragment(&words), 1),
+            Left::Shared(matrix) => (matrix.descriptor(), 2),
+        };
+        let mut operands = vec![sums_fragment(sums), a, b.descriptor(), add.atom.into()];
+        // Neither factor is negated or transposed.
+        let flags = &[1, 1, 0, 0][..2 + if narrow { transposable } else { 0 }];
+        operands.extend(flags.iter().map(|&flag| Operand::from(self.constant(flag).atom)));
         self.emit(&["wgmma", "mma_async", "sync", "aligned", shape], &factor.types(), operands);
     }
 
     /// Orders earlier uses of registers before the products that are started next.
     pub fn product_fence(&self) {
         self.emit(&["wgmma", "fence", "sync", "aligned"], &[], Vec::new());
+    }
+
+    /// Lets products that start after the next barrier see what this thread has put in shared memory.
+    pub fn publish_to_products(&self) {
+        self.emit(&["fence", "proxy", "async", "shared::cta"], &[], Vec::new());
     }
 
     /// Ends a batch of started products.

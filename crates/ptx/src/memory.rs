@@ -128,7 +128,9 @@ impl<'k> Ptr<'k, Shared> {
 
     fn start_copy(self, source: Ptr<'k, Global>, bytes: usize, read: Option<Val<'k, u32>>) {
         // Only whole 16-byte copies may bypass the L1 cache.
-        let words = ["cp", "async", if bytes == 16 { "cg" } else { "ca" }, "shared", "global"];
+        let mut words =
+            vec!["cp", "async", if bytes == 16 { "cg" } else { "ca" }, "shared", "global"];
+        words.extend(source.caching);
         let sizes = [self.builder.constant(bytes as u32)]
             .into_iter()
             .chain(read)
@@ -151,6 +153,11 @@ impl<'k> Ptr<'k, Global> {
     /// Accesses go past the multiprocessor's own cache: for what other blocks write, and for what it reads once.
     pub const fn uncached(self) -> Self {
         Self { caching: &["cg"], ..self }
+    }
+
+    /// A copy from here brings its whole line into the second-level cache, for the copies that will follow.
+    pub const fn with_neighbours(self) -> Self {
+        Self { caching: &["L2::128B"], ..self }
     }
 
     /// The address as a number.

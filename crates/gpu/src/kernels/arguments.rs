@@ -89,6 +89,8 @@ pub(crate) struct Args {
     pub cval: u64,
     /// A factor on each input of a floating-point box sum, which keeps it from overflowing.
     pub gain: u64,
+    /// The least weight that missing pixels may leave.
+    pub least: u64,
     /// A factor on each result.
     pub scale: u64,
     pub channels: i32,

@@ -1,7 +1,7 @@
 //! The two element-wise steps around the filters that interpolate missing pixels.
 
 use faltung_core::DType;
-use faltung_ptx::{Builder, Float, Global, Ptr, Val};
+use faltung_ptx::{Builder, Float, Global, Parameter, Ptr, Val};
 
 use super::arguments::{Context, Plane};
 use super::element::store_raw;
@@ -11,10 +11,19 @@ use super::{Args, ArrayArgs, Types};
 pub(crate) struct Missing {
     pub types: Types,
     /// Before the filters: writes the input, with zero for NaN, to the output, and to the table a byte that says
-    /// whether it was a number. After them: divides the input by the table, as
-    /// [`Interpolation::combine`](faltung_core::Interpolation::combine) does, with `gain` for the total weight and
-    /// `cval` for the least.
+    /// whether it was a number. After them: the input is [`renormalized`] by the table.
     pub after: bool,
+}
+
+/// [`Interpolation::combine`](faltung_core::Interpolation::combine), with `gain` for the total weight.
+pub(super) fn renormalized<'k, T: Float>(
+    args: Parameter<'k, Args>,
+    value: Val<'k, T>,
+    weight: Val<'k, T>,
+) -> Val<'k, T> {
+    let (total, least) =
+        (args.field(|a| &a.gain).read_as::<T>(), args.field(|a| &a.least).read_as());
+    weight.abs().lt(least).select(T::nearest(f64::NAN), value * (total / weight))
 }
 
 impl Missing {
@@ -46,14 +55,7 @@ impl Missing {
             {
                 k.when((first_row + i as i32).lt(height), || {
                     let result = if let Some(weight) = weight {
-                        let (total, least) = (
-                            args.field(|a| &a.gain).read_as::<T>(),
-                            args.field(|a| &a.cval).read_as(),
-                        );
-                        weight
-                            .abs()
-                            .lt(least)
-                            .select(T::nearest(f64::NAN), value * (total / weight))
+                        renormalized(args, value, weight)
                     } else {
                         store_raw(table(row), DType::U8, &[value.is_nan().select(0, 1)]);
                         value.is_nan().select(T::default(), value)

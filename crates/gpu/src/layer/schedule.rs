@@ -171,7 +171,8 @@ impl Scheduler<'_> {
                 // The cache delivers 32 bytes for each instruction that a warp could issue.
                 let read = rows * (vector * real.size()).max(4) + y.taps * vector * 4;
                 let slots = (x.taps * (issued.max(read) + 10) + run * (8 + 3 * vector) + 80) as f64;
-                let waits = if columns.is_some() { 3 } else { x.taps * rows.div_ceil(12) + 2 };
+                let waits =
+                    x.taps * (rows * vector).div_ceil(if columns.is_some() { 64 } else { 24 }) + 2;
                 let seconds = self.thread_seconds(threads, slots, waits as f64);
                 Launch::new(
                     LayerKernel::Depthwise(spec),

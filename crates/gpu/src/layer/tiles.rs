@@ -52,39 +52,55 @@ impl Scheduler<'_> {
                 if filters < widest.min(32) || rows * problem.x.taps * chunks > 2 * MAX_STEPS {
                     continue;
                 }
-                let patch = self.patch(16 * warps * slices, rows, chunks);
-                let epilogue = self.epilogue();
-                let mut spec = Products {
-                    patch,
-                    split,
-                    teams,
-                    warps,
-                    slices,
-                    filters,
-                    ring: 2,
-                    resident: None,
-                    vectors: false,
-                    epilogue,
-                };
-                spec.vectors = self.aligned
-                    && options.format == Format::Nhwc
-                    && self.group_filters().is_multiple_of(spec.run());
-                let stages = all_chunks.div_ceil(chunks) * (problem.y.taps / rows);
-                launches.extend(self.shares(spec, stages));
+                for in_place in [false, true] {
+                    let Some(patch) = self.patch(16 * warps * slices, (rows, chunks), in_place)
+                    else {
+                        continue;
+                    };
+                    let (ring, resident, epilogue) = (2, None, self.epilogue());
+                    let mut spec = Products {
+                        patch,
+                        split,
+                        teams,
+                        warps,
+                        slices,
+                        filters,
+                        in_place,
+                        ring,
+                        resident,
+                        vectors: false,
+                        epilogue,
+                    };
+                    spec.vectors = self.aligned
+                        && options.format == Format::Nhwc
+                        && self.group_filters().is_multiple_of(spec.run());
+                    launches.extend(
+                        self.shares(spec, all_chunks.div_ceil(chunks) * (problem.y.taps / rows)),
+                    );
+                }
             }
         }
         launches
     }
 
     /// The patch for the best shape of a tile of at most so many outputs.
-    fn patch(self, outputs: usize, rows: usize, chunks: usize) -> InputPatch {
+    fn patch(
+        self,
+        outputs: usize,
+        (rows, chunks): (usize, usize),
+        in_place: bool,
+    ) -> Option<InputPatch> {
         let (problem, real) = (self.problem, self.problem.layer.real());
         let (y, x, lines) = (problem.y, problem.x, self.batch * problem.y.output);
         let together = self.aligned
             && problem.layer.options().format == Format::Nhwc
             && (self.depth() * real.size()).is_multiple_of(CHUNK);
         let shaped = |width: usize| {
-            let height = lines.div_ceil(lines.div_ceil(outputs / width));
+            let height = if in_place {
+                outputs / width
+            } else {
+                lines.div_ceil(lines.div_ceil(outputs / width))
+            };
             let crossings = if y.output.is_multiple_of(height) {
                 0
             } else {
@@ -102,22 +118,24 @@ impl Scheduler<'_> {
                 |pitch: &usize| width.is_multiple_of(8) || (pitch * axes.y.stride) % 8 == width % 8;
             InputPatch { pitch: (least..least + 8).find(seamless).unwrap_or(least), ..patch }
         };
+        if in_place {
+            let possible =
+                self.target.arch == Arch::Sm90a && real != Real::F32 && y.output.is_multiple_of(8);
+            return possible.then(|| shaped(8));
+        }
         let work = |patch: &InputPatch| {
             let Pair { y: down, x: across } = patch.axes;
-            // Short rows waste sectors where pixels lie side by side.
-            let row = if together { across.len } else { across.len + 8 };
+            // Memory favours long rows, most of all where pixels lie side by side.
+            let row = across.len + if together { 1 } else { 8 };
             self.tiles(patch) as f64
                 * (outputs as f64
-                    + 0.2 * (down.len * row) as f64
-                    + 0.02 * (down.len * patch.pitch) as f64)
+                    + 0.08 * (down.len * row) as f64
+                    + 0.01 * (down.len * patch.pitch) as f64)
         };
         let widths = (1..=x.output.min(outputs)).filter(|&width| {
             width.is_multiple_of(8) || x.output.div_ceil(x.output.div_ceil(width)) == width
         });
-        widths
-            .map(shaped)
-            .min_by(|a, b| work(a).total_cmp(&work(b)))
-            .expect("a width of 1 is among them")
+        widths.map(shaped).min_by(|a, b| work(a).total_cmp(&work(b)))
     }
 
     fn tiles(self, patch: &InputPatch) -> usize {
@@ -194,9 +212,13 @@ impl Scheduler<'_> {
             * ((patch.loaded_chunks() * CHUNK) as f64 + spec.weight_bytes() as f64 / sharing);
         let stored =
             outputs * filters * if spec.vectors { spec.epilogue.output.size() as f64 } else { 8.0 };
-        let multiplying = stages * steps * parts * outputs / 64.0
-            * (filters / 2.0).max(12.0)
-            * if hopper { 1.0 } else { 2.0 };
+        // Rows that pass through registers hold Hopper's tensor cores up.
+        let product = match (hopper, spec.in_place) {
+            (true, true) => (filters / 2.0).max(filters / 4.0 + 16.0) + 4.0,
+            (true, false) => filters / 2.0 + 13.0 + 4.0 * spec.slices.min(2) as f64,
+            (false, _) => filters.max(24.0),
+        };
+        let multiplying = stages * steps * parts * outputs / 64.0 * product;
         let weight_readers = if hopper { outputs / 64.0 } else { warps };
         let reading =
             (stages * steps * STEP_BYTES as f64 * (outputs + parts * filters * weight_readers)
@@ -212,13 +234,20 @@ impl Scheduler<'_> {
         let from_cache =
             (loaded + stored) / (2800.0 / blocks.min(target.multiprocessors) as f64).min(48.0);
 
-        let busy = multiplying.max(reading).max(from_cache).max(issuing) + 0.15 * issuing;
-        let waiting = stages * (900.0 / (spec.ring - 1) as f64);
+        let busy =
+            multiplying.max(reading).max(from_cache).max(issuing) + 0.05 * issuing + 50.0 * stages;
+        // Memory answers more slowly the busier it is.
+        let waiting = stages * (1100.0 + teams * loaded / stages / 50.0) / (spec.ring - 1) as f64;
         let alone = (multiplying.max(2.0 * stages * in_stage) + 300.0 * stages).max(waiting)
             + 3.0 * in_tile;
-        let first_stage = spec.weight_bytes() as f64 / 32.0 + 1500.0;
+        let ahead = spec.resident.unwrap_or(spec.ring).min(4) as f64;
+        let first_stage = spec.weight_bytes() as f64 * ahead / 100.0
+            + (spec.teams * spec.ring * patch.bytes()) as f64 / 60.0
+            + 1000.0;
         self.seconds(
-            turns / together * (own_tiles * (teams * busy).hypot(0.7 * alone) + first_stage),
+            turns / together
+                * (own_tiles * (teams * busy).max(0.85 * alone + 0.15 * teams * busy)
+                    + first_stage),
         )
     }
 }

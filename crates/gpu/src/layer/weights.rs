@@ -36,7 +36,7 @@ impl Packing {
         let order = match kernel {
             LayerKernel::Products(products @ Products { patch, filters, split, .. }) => {
                 Order::Stages {
-                    units: patch.units().collect(),
+                    units: patch.units(),
                     filters: (0..*filters).map(|column| products.filter_in(column)).collect(),
                     split: *split,
                 }
@@ -89,7 +89,8 @@ impl Packing {
                 }
             }
             Order::Stages { units, filters, split } => {
-                let [stage_rows, _, chunks] = units[units.len() - 1].map(|last| last + 1);
+                let [stage_rows, _, chunks] =
+                    units.iter().max().map_or([1; 3], |last| last.map(|last| last + 1));
                 let per_chunk = CHUNK / self.layer.real().size();
                 let stages = (0..depth).step_by(chunks * per_chunk).flat_map(|channel| {
                     (0..rows).step_by(stage_rows).map(move |row| (channel, row))

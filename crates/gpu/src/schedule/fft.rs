@@ -115,6 +115,7 @@ impl Scheduler<'_> {
                 .iter()
                 .any(|axis| axis.border == Border::Constant && axis.reads_border()),
             exact: self.recipe.exact,
+            renormalizes: false,
         };
         let resident = (self.target.shared_bytes / spec.shared_bytes())
             .min(RESIDENT_THREADS / network.threads());

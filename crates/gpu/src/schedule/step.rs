@@ -23,6 +23,7 @@ pub(crate) struct Step {
     pub shared_bytes: usize,
     pub span: usize,
     pub gain: f64,
+    pub least: f64,
     pub seconds: f64,
 }
 
@@ -47,6 +48,7 @@ impl Step {
             shared_bytes: 0,
             span: 0,
             gain: 1.0,
+            least: 0.0,
             seconds: LAUNCH_SECONDS,
         }
     }
@@ -90,6 +92,7 @@ impl Step {
             cval_elements: bytemuck::cast(encode(input.layout.dtype(), cval)),
             cval: number(sums, cval),
             gain: number(sums, self.gain),
+            least: number(sums, self.least),
             scale: number(if sums == DType::F64 { sums } else { DType::F32 }, scale),
             channels: self.pass.channels() as i32,
             span: self.span as i32,

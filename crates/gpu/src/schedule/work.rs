@@ -4,7 +4,7 @@ use faltung_core::{Interpolation, Method, Problem, Recipe, Result, planner};
 
 use super::{Buffer, Operand, Pass, Schedule, Step};
 use crate::Target;
-use crate::kernels::{Missing, Spec};
+use crate::kernels::{Fft, Missing, Spec};
 
 #[derive(Debug)]
 pub(crate) struct Work {
@@ -63,7 +63,8 @@ impl Work {
             values.output = pass.output;
         }
 
-        let elementwise = |after, pass: Pass, table, gain| {
+        let (gain, least) = (parts.total, parts.least);
+        let elementwise = |after, pass: Pass, table| {
             let (pass, layout) = (Pass { sums, ..pass }, pass.input.layout);
             let (across, down) = (
                 layout.row_len().div_ceil(Missing::THREADS),
@@ -75,13 +76,23 @@ impl Work {
                 across,
                 down,
             );
-            let step = Step { table: Some(table), gain, ..step }.costing(target, 0.0);
+            let step = Step { table: Some(table), gain, least, ..step }.costing(target, 0.0);
             if layout.shape().is_empty() { Schedule::default() } else { step.into() }
         };
-        let divide = Pass { cval: parts.least, ..Pass::copy(values.output, pass.output) };
-        Ok(elementwise(false, Pass::copy(pass.input, values.input), weights.input, 1.0)
+        let mut schedule = elementwise(false, Pass::copy(pass.input, values.input), weights.input)
             .then(Schedule::new(target, &parts.values, values, &self.recipe)?)
-            .then(Schedule::new(target, &parts.weights, weights, weights_recipe)?)
-            .then(elementwise(true, divide, weights.output, parts.total)))
+            .then(Schedule::new(target, &parts.weights, weights, weights_recipe)?);
+        // A transform of one round can divide as it stores, which spares the weights a trip through memory.
+        if let Some(step) = schedule.steps.last_mut()
+            && let Spec::Fft(fft @ Fft { sampled: None, .. }) = &mut step.spec
+            && (fft.types.sums, fft.types.scaled) == (sums, false)
+            && pass.output.pitch_fits_32_bits()
+        {
+            (fft.renormalizes, fft.types.output) = (true, pass.output.layout.dtype());
+            (step.pass.output, step.kept) = (pass.output, Some(values.output));
+            (step.gain, step.least) = (gain, least);
+            return Ok(schedule);
+        }
+        Ok(schedule.then(elementwise(true, Pass::copy(values.output, pass.output), weights.output)))
     }
 }

@@ -8,6 +8,7 @@ use faltung_testkit::layer::LayerCase;
 use rayon::prelude::*;
 
 use super::devices;
+use crate::kernels::layer::LayerKernel;
 use crate::layer::schedule::Launch;
 use crate::{DeviceView, DeviceViewMut, Gpu};
 
@@ -18,8 +19,9 @@ pub(super) fn random_layers(count: u64) -> Vec<LayerCase> {
 /// The layers of a residual network's kinds, large enough for several tiles and stages.
 pub(super) fn network_layers() -> Vec<LayerCase> {
     let layers = [
-        LayerCase { stride: (2, 2), ..LayerCase::new([2, 3, 40, 36], 64, (7, 7)) },
+        LayerCase { stride: (2, 2), ..LayerCase::new([2, 3, 32, 36], 64, (7, 7)) },
         LayerCase::new([3, 64, 14, 14], 64, (3, 3)),
+        LayerCase::new([3, 24, 24, 20], 64, (3, 3)),
         LayerCase::new([9, 48, 7, 7], 136, (3, 3)),
         LayerCase { stride: (2, 2), ..LayerCase::new([2, 160, 20, 20], 32, (1, 1)) },
         LayerCase { groups: 8, ..LayerCase::new([2, 8, 30, 20], 8, (13, 13)) },
@@ -111,5 +113,20 @@ fn tensors_need_only_the_alignment_of_their_values() {
             output.copy_from_slice(&to.download()?.as_slice::<u8>()?[4..]);
             Ok(())
         });
+    }
+}
+
+#[test]
+fn hopper_reads_patches_in_place() {
+    let is_in_place = |launches: &Vec<Launch>| matches!(&launches[0].kernel, LayerKernel::Products(products) if products.in_place);
+    let cases = network_layers()
+        .into_iter()
+        .filter(|case| case.real != Real::F32 && case.problem().y.output % 8 == 0);
+    for (i, case) in cases.enumerate() {
+        for gpu in devices(2) {
+            let kernels =
+                check(gpu, &case, |all| all.into_iter().filter(is_in_place).nth(7 * i).unwrap());
+            assert_eq!(kernels, ["layer_products"]);
+        }
     }
 }

@@ -12,6 +12,11 @@ fn on_bytes(family: Family, count: u64, kernel: (usize, usize)) -> Vec<Case> {
         .map(|(i, case)| Case {
             input: (DType::U8, case.input.1),
             output: (if i % 5 == 0 { DType::I8 } else { DType::U8 }, case.output.1),
+            // Ragged rows cost every tiled kernel alike, and on images this small leave tensor cores no lead.
+            shape: Shape {
+                width: case.shape.width.next_multiple_of(if i % 3 == 1 { 1 } else { 16 }),
+                ..case.shape
+            },
             stride: (1, 1),
             cval: 200.0,
             method: family.method(),
@@ -58,9 +63,8 @@ fn dense_kernels_keep_the_contract() {
 
 #[test]
 fn separable_kernels_and_boxes_keep_the_contract() {
-    for family in [Family::Separable, Family::Box] {
-        check_all(&on_bytes(family, 30, (40, 20)), &["tensor_separable"]);
-    }
+    let cases = [Family::Separable, Family::Box].map(|family| on_bytes(family, 30, (40, 20)));
+    check_all(&cases.concat(), &["tensor_separable"]);
 }
 
 #[test]

@@ -91,6 +91,15 @@ pub fn convert(d: &mut Decoder) -> Decoded {
         return d.output(to, result);
     };
     let round = round.unwrap_or(Round::Nearest);
+    let value = if flush && (from, to) == (Type::F64, Type::F32) {
+        // As for a product: what is below the least normal number after rounding to full precision is flushed.
+        d.slow([value], move |x: f64| {
+            let twice = format.widen(format.narrow(2.0 * x, round));
+            if twice.abs() < 2.0 * f64::from(f32::MIN_POSITIVE) { 0f64.copysign(x) } else { x }
+        })
+    } else {
+        value
+    };
     let result = match from.format() {
         None if integral.is_some() => return d.unsupported(),
         None => from_integer(d, format, from, round, value),

@@ -150,8 +150,11 @@ pub fn arithmetic(d: &mut Decoder, ty: Type) -> Decoded {
     }
     let compares = matches!(d.opcode, "min" | "max");
     let propagates_nan = compares && d.has("NaN");
-    // A product is flushed if, rounded to full precision, it is below the least normal number. Twice the product shows that.
+    // A product or a quotient is flushed if, rounded to full precision, it is below the least normal number. Twice
+    // the result shows that.
     let flushes_product = flush && matches!(d.opcode, "mul" | "fma" | "mad");
+    let flushes_quotient = flush && ty == Type::F32 && matches!(d.opcode, "div" | "rcp");
+    let doubling = if d.opcode == "rcp" { 0.5 } else { 2.0 };
     let result = match operands {
         [a, b, c] if flushes_product && ty == Type::F32 && round == Round::Nearest => {
             let c = if count == 2 { Value::constant(-0f32) } else { c };
@@ -196,8 +199,10 @@ pub fn arithmetic(d: &mut Decoder, ty: Type) -> Decoded {
                     return format.nan();
                 }
                 let ([a, b, c], result) = (values, operation(format, values, round));
-                let twice = || format.widen(operation(format, [2.0 * a, b, 2.0 * c], round));
-                if flushes_product && twice().abs() < 2f64.powi(format.least_exponent() + 1) {
+                let twice = || format.widen(operation(format, [doubling * a, b, 2.0 * c], round));
+                if (flushes_product || flushes_quotient)
+                    && twice().abs() < 2f64.powi(format.least_exponent() + 1)
+                {
                     result & format.sign()
                 } else {
                     result

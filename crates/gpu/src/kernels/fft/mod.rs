@@ -33,6 +33,8 @@ pub(crate) struct Fft {
     pub constant: bool,
     /// Whether sums are rounded to whole numbers.
     pub exact: bool,
+    /// Whether sums are the weights that missing pixels leave, by which the kept array is renormalised.
+    pub renormalizes: bool,
 }
 
 /// The second parameter. Real numbers are in the transform's type.

@@ -9,6 +9,7 @@ use super::{Job, Kernel};
 use crate::kernels::AxisArgs;
 use crate::kernels::arguments::{Plane, source};
 use crate::kernels::element::store_raw;
+use crate::kernels::missing::renormalized;
 
 /// The high word of a quiet NaN of either type, whose low 22 bits are free to carry a count.
 const NAN_KEY: u32 = 0x7FC0_0000;
@@ -222,7 +223,7 @@ impl<'k> Kernel<'k> {
         let apart = spec.sampled.is_some() && !spec.keeps_in_output();
         let planes = [
             context.plane_of(|a| &a.output),
-            context.plane_of(|a| if apart { &a.kept } else { &a.output }),
+            context.plane_of(|a| if apart || spec.renormalizes { &a.kept } else { &a.output }),
         ];
 
         let store = |merging: bool| {
@@ -245,10 +246,14 @@ impl<'k> Kernel<'k> {
                                 rows.clone().map(|row| merging.then(|| old(row))).collect();
                             for ((row, parts), old) in rows.zip(&values).zip(olds) {
                                 let new = (parts[tile] * factor).max(floor);
-                                let result = old.map_or_else(
-                                    || if spec.exact { new.round() } else { new },
-                                    |old| merged(round, old, new),
-                                );
+                                let new = if spec.exact { new.round() } else { new };
+                                let result = match old {
+                                    Some(old) if spec.renormalizes => {
+                                        renormalized(context.args, old, new)
+                                    }
+                                    Some(old) => merged(round, old, new),
+                                    None => new,
+                                };
                                 let element = spec.types.finish(context.args, result);
                                 k.when(row.ge(0), || {
                                     store_raw(output.at(row), spec.types.output, &element);
@@ -263,7 +268,7 @@ impl<'k> Kernel<'k> {
             });
         };
         match spec.sampled {
-            None => store(false),
+            None => store(spec.renormalizes),
             Some(_) => k.either(round.is(Kind::First), || store(false), || store(true)),
         }
     }

@@ -41,6 +41,8 @@ impl Depthwise {
 
     pub(super) fn generate(&self, layer: Layer<'_>) {
         let Layer { k, y, x, .. } = layer;
+        // Room for many loads in flight counts for more than many warps.
+        k.resident_blocks(3);
         let (vectors, run) = ((self.filters / self.vector) as i32, self.run as i32);
         let (width, height) = (x.get(|x| &x.outputs), y.get(|y| &y.outputs));
         let runs = (height + (run - 1)).div_rem(run).0;

@@ -135,6 +135,9 @@ impl<'s, 'k> Feed<'s, 'k> {
             if spec.resident.is_some() { (k.constant(0), stage) } else { (lap & 1, slot) };
         self.begun.increase(1);
         k.wait_for_batches(spec.ring - 2);
+        if spec.in_place {
+            k.publish_to_products();
+        }
         k.team_barrier(self.share.team + 1, spec.team_threads());
         if self.in_bulk() {
             self.state(weight_slot).wait_for_signal(parity);

@@ -66,11 +66,13 @@ impl InputPatch {
         self.axes.y.len * self.axes.x.len * self.chunks
     }
 
-    /// The row and column of the kernel, and the chunk, of each part of a stage's depth.
-    pub(crate) fn units(&self) -> impl Iterator<Item = [usize; 3]> + Clone + use<> {
+    /// The row and column of the kernel, and the chunk, of each part of a stage's depth, in the patch's order.
+    pub(crate) fn units(&self) -> Vec<[usize; 3]> {
         let (columns, chunks) = (self.axes.x.taps, self.chunks);
-        (0..self.axes.y.taps * columns * chunks)
-            .map(move |i| [i / chunks / columns, i / chunks % columns, i % chunks])
+        let unit = |i| [i / chunks / columns, i / chunks % columns, i % chunks];
+        let mut units: Vec<_> = (0..self.axes.y.taps * columns * chunks).map(unit).collect();
+        units.sort_by_key(|&unit| self.distance(unit));
+        units
     }
 
     /// The bytes from an output's first pixel to a unit.
@@ -211,7 +213,7 @@ impl<'k> PatchLoader<'k> {
             };
             let copy = |i: usize, bytes| {
                 let (from, present) = value(i);
-                to.offset(i * size).copy_or_clear(from, bytes, present);
+                to.offset(i * size).copy_or_clear(from.with_neighbours(), bytes, present);
             };
             match patch.gathered {
                 None => k.when(item.own, || copy(0, CHUNK)),

@@ -12,7 +12,7 @@
 use std::collections::HashMap;
 
 use faltung_core::Pair;
-use faltung_ptx::{Arch, Factor, Ptr, Shared, Val, Var};
+use faltung_ptx::{Arch, Factor, Left, Ptr, Shared, SharedMatrix, Val, Var};
 
 use super::feed::{Feed, SLOT_STATE};
 use super::{Epilogue, InputPatch, Layer, factor};
@@ -34,6 +34,9 @@ pub(crate) struct Products {
     /// The products that a warp makes in each step.
     pub slices: usize,
     pub filters: usize,
+    /// Whether Hopper's products read the patch by themselves. That needs tiles that are eight outputs wide, and slices
+    /// that lie within a sample.
+    pub in_place: bool,
     /// The stages in the ring.
     pub ring: usize,
     /// The stages of a block's sums, if all their weights stay in shared memory.
@@ -113,7 +116,7 @@ impl Products {
 
     /// The steps whose products are started together, as far as registers allow.
     fn batch(&self) -> usize {
-        (4 / (self.slices * self.parts())).clamp(1, 3)
+        if self.in_place { self.steps() } else { (4 / (self.slices * self.parts())).clamp(1, 3) }
     }
 
     /// The chunks of a patch that each thread loads.
@@ -130,13 +133,8 @@ impl Products {
     pub(crate) fn registers(&self, arch: Arch) -> usize {
         let sums = self.slices * self.filters / 2 * self.parts();
         let right = if arch == Arch::Sm90a { 0 } else { (self.filters / 2).min(32) };
-        (sums
-            + 8 * self.batch() * self.slices * self.parts()
-            + right
-            + self.pending()
-            + 3 * self.loads()
-            + 40)
-            .next_multiple_of(8)
+        let left = if self.in_place { 0 } else { 8 * self.batch() * self.slices * self.parts() };
+        (sums + left + right + self.pending() + 3 * self.loads() + 40).next_multiple_of(8)
     }
 
     /// The blocks that a multiprocessor has registers for.
@@ -182,7 +180,7 @@ impl Products {
         };
 
         let (warp, lane) = thread.div_rem(WARP as i32);
-        let first_of = |slice: usize| warp.mul_add(self.slices as i32, slice as i32) * ROWS as i32;
+        let first_of = |slice: usize| (warp + (slice * self.warps) as i32) * ROWS as i32;
         let first_filter = filter_tile.mul_add(self.filters as i32, (lane & 3) * self.run() as i32);
         // The last batch of samples may leave a block without work.
         k.when(first_tile.lt(tiles), || {
@@ -190,8 +188,11 @@ impl Products {
             // A team past the last tile still does its part in passing the weights on.
             k.repeat(first_tile, tiles, tile_step, |tile| {
                 let output = self.first_output(share, tile + team);
-                let first_pixel =
-                    |slice| self.patch.first_pixel(layer, output.y, first_of(slice) + (lane & 15));
+                let read_by = |slice| match self.in_place {
+                    true => k.constant((slice * self.warps * ROWS) as i32),
+                    false => first_of(slice) + (lane & 15),
+                };
+                let first_pixel = |slice| self.patch.first_pixel(layer, output.y, read_by(slice));
                 let pixels: Vec<_> = (0..self.slices).map(first_pixel).collect();
                 let totals = self.biases(share, first_filter);
                 k.repeat(0, stages, 1, |stage| {
@@ -248,7 +249,7 @@ impl Products {
             if self.split { (0..totals.len()).map(fresh).collect() } else { totals.to_vec() };
         // A last unit that has no partner is taken twice, the second time with weights of zero.
         let units: Vec<_> =
-            self.patch.units().map(|unit| self.patch.distance(unit) as i32).collect();
+            self.patch.units().into_iter().map(|unit| self.patch.distance(unit)).collect();
         let steps: Vec<_> = units
             .chunks(2)
             .map(|pair| (pair[0], pair[pair.len() - 1] - pair[0]))
@@ -263,13 +264,19 @@ impl Products {
             for (&(step, (first, apart)), slice) in
                 batch.iter().flat_map(|step| (0..self.slices).map(move |slice| (step, slice)))
             {
+                if self.in_place {
+                    let eight = self.patch.axes.y.stride * self.patch.pitch * CHUNK;
+                    let rows =
+                        SharedMatrix { start: pixels[slice].offset(first), half: apart, eight };
+                    products.push((0, step, slice, (factor(self.patch.real), Left::Shared(rows))));
+                    continue;
+                }
                 let rows = *addresses
                     .entry((slice, apart))
-                    .or_insert_with(|| pixels[slice] + upper * apart);
-                let parts = self
-                    .factors(rows.offset(first as usize).load_matrices())
-                    .into_iter()
-                    .enumerate();
+                    .or_insert_with(|| pixels[slice] + upper * apart as i32);
+                let parts = self.factors(rows.offset(first).load_matrices()).into_iter();
+                let parts =
+                    parts.map(|(factor, words)| (factor, Left::Registers(words))).enumerate();
                 products.extend(parts.map(|(part, factors)| (part, step, slice, factors)));
             }
             products.sort_by_key(|&(part, ..)| part);
@@ -277,7 +284,7 @@ impl Products {
             for (i, &(part, step, slice, (factor, a))) in products.iter().enumerate() {
                 let b = weights.offset((step * self.parts() + part) * self.filters * STEP_BYTES);
                 let sums = &sums[slice * self.filters / 2..][..self.filters / 2];
-                if !hopper {
+                if let (false, Left::Registers(a)) = (hopper, a) {
                     let b = loaded.entry((part, step)).or_insert_with(|| self.columns(b, lane));
                     sums.chunks(4)
                         .zip(b.chunks(2))
@@ -287,9 +294,10 @@ impl Products {
                 if i == 0 || products[i - 1].0 != part {
                     k.product_fence();
                 }
+                let b = SharedMatrix { start: b, half: self.filters * CHUNK, eight: 8 * CHUNK };
                 k.start_product(
                     factor,
-                    &a,
+                    a,
                     b,
                     sums,
                     if self.split && step + part == 0 { never } else { always },
