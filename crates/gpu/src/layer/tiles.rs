@@ -111,7 +111,14 @@ impl Scheduler<'_> {
                 x: patch_axis(x, width, x.taps, 0),
             };
             let gathered = (!together).then_some(self.depth().min(CHUNK / real.size()));
-            let patch = InputPatch { real, axes, pitch: 0, chunks, gathered };
+            let patch = InputPatch {
+                real,
+                axes,
+                pitch: 0,
+                chunks,
+                planar: in_place || !together,
+                gathered,
+            };
             // Eight outputs in a row read different banks, also where they pass to the next row of the tile.
             let least = patch.phase_len() * axes.x.stride;
             let seamless =
@@ -233,6 +240,14 @@ impl Scheduler<'_> {
         let issuing = warps * (stages * in_stage + in_tile) / 3.0;
         let from_cache =
             (loaded + stored) / (2800.0 / blocks.min(target.multiprocessors) as f64).min(48.0);
+
+        // Copies that scatter to planes go a chunk at a time.
+        let scattered = if patch.planar && patch.gathered.is_none() {
+            2.0 * stages * patch.loaded_chunks() as f64
+        } else {
+            0.0
+        };
+        let from_cache = from_cache.max(scattered);
 
         let busy =
             multiplying.max(reading).max(from_cache).max(issuing) + 0.05 * issuing + 50.0 * stages;

@@ -15,20 +15,6 @@ pub(crate) struct Epilogue {
     pub output: Real,
 }
 
-/// `erfc(z) = t · exp(P(t) - z²)` with `t = 1 / (1 + z / 2)`, to a relative 1.2e-7; lowest power first.
-const ERFC: [f32; 10] = [
-    -1.265_512_2,
-    1.000_023_7,
-    0.374_091_96,
-    0.096_784_18,
-    -0.186_288_06,
-    0.278_868_07,
-    -1.135_204,
-    1.488_515_9,
-    -0.822_152_23,
-    0.170_872_77,
-];
-
 pub(super) fn exp(x: Val<'_, f32>) -> Val<'_, f32> {
     (x * LOG2_E).exp2()
 }
@@ -40,7 +26,8 @@ fn sigmoid(x: Val<'_, f32>) -> Val<'_, f32> {
 fn normal_distribution(x: Val<'_, f32>) -> Val<'_, f32> {
     let (k, z) = (x.builder(), x.abs() * FRAC_1_SQRT_2);
     let t = z.mul_add(0.5, 1.0).reciprocal();
-    let exponent = ERFC.iter().rev().fold(k.constant(0.0), |sum, &term| sum.mul_add(t, term));
+    let exponent =
+        Activation::ERFC.iter().rev().fold(k.constant(0.0), |sum, &term| sum.mul_add(t, term));
     let tail = exp(z.mul_add(-z, exponent)) * t * 0.5;
     x.lt(0.0).select(tail, -tail + 1.0)
 }

@@ -1,6 +1,6 @@
 //! The input under a tile of outputs, in shared memory.
 //!
-//! A patch holds a few 16-byte chunks of each pixel's channels, one plane for each. The samples of a batch lie one
+//! A patch holds a few 16-byte chunks of each pixel's channels. The samples of a batch lie one
 //! below the other, each with its padding, so a tile of small images can span several. A tap is then a constant
 //! distance from an output's first pixel, and no value is stored twice.
 
@@ -30,6 +30,8 @@ pub(crate) struct InputPatch {
     /// The pixels from one stored row to the next.
     pub pitch: usize,
     pub chunks: usize,
+    /// Whether each chunk has a plane of its own. Otherwise a pixel's chunks lie together, as fast copies need.
+    pub planar: bool,
     /// If a chunk's values do not lie together in the input: how many of them can be channels.
     pub gathered: Option<usize>,
 }
@@ -52,14 +54,21 @@ impl InputPatch {
         self.axes.x.len.div_ceil(self.axes.x.stride)
     }
 
-    /// Neighbouring threads write to different planes, which so start in different banks.
-    const fn plane_bytes(&self) -> usize {
-        ((self.axes.y.len * self.pitch).next_multiple_of(8) + 8_usize.div_ceil(self.chunks) % 8)
-            * CHUNK
+    /// An odd number of chunks, so that eight pixels in a row lie in different banks.
+    const fn pixel_bytes(&self) -> usize {
+        if self.planar { CHUNK } else { (self.chunks | 1) * CHUNK }
+    }
+
+    /// From one of a pixel's chunks to the next. Planes start in different banks.
+    const fn chunk_bytes(&self) -> usize {
+        let plane =
+            (self.axes.y.len * self.pitch).next_multiple_of(8) + 8_usize.div_ceil(self.chunks) % 8;
+        if self.planar { plane * CHUNK } else { CHUNK }
     }
 
     pub(crate) const fn bytes(&self) -> usize {
-        (self.chunks * self.plane_bytes()).next_multiple_of(128)
+        let pixels = self.axes.y.len * self.pitch * self.pixel_bytes();
+        (pixels + (self.chunks - 1) * self.chunk_bytes()).next_multiple_of(128)
     }
 
     pub(crate) const fn loaded_chunks(&self) -> usize {
@@ -82,7 +91,7 @@ impl InputPatch {
         let pixel = row * y.dilation * self.pitch
             + across % x.stride * self.phase_len()
             + across / x.stride;
-        chunk * self.plane_bytes() + pixel * CHUNK
+        chunk * self.chunk_bytes() + pixel * self.pixel_bytes()
     }
 
     /// The rows of one sample with its padding.
@@ -110,7 +119,7 @@ impl InputPatch {
         let top = top.min(last);
         let row = (top + down.min(self.axes.y.outputs as i32 - 1)).min(last);
         (self.first_row(layer, row) - self.first_row(layer, top)).mul_add(self.pitch as i32, across)
-            * CHUNK as i32
+            * self.pixel_bytes() as i32
     }
 }
 
@@ -151,7 +160,8 @@ impl<'k> PatchLoader<'k> {
             let (turn, phase) = column.div_rem(x.stride as i32);
             let stored =
                 row.mul_add(patch.pitch as i32, phase.mul_add(patch.phase_len() as i32, turn));
-            let byte = chunk.mul_add(patch.plane_bytes() as i32, stored * CHUNK as i32);
+            let byte =
+                chunk.mul_add(patch.chunk_bytes() as i32, stored * patch.pixel_bytes() as i32);
             Item {
                 own: thread.lt(items - first),
                 pixel: Pair { y: row, x: column },
