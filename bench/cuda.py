@@ -17,6 +17,7 @@ from bench.workloads import Image, Workload
 _BUFFERS = 4
 _CALLS_PER_SAMPLE = 8
 _SAMPLE_SECONDS = 5e-3
+_BALLAST_SECONDS = 6e-4
 
 
 def describe() -> str:
@@ -52,7 +53,8 @@ def seconds(workload: Workload, calls: Sequence[Call], estimate: float) -> float
     count = min(_CALLS_PER_SAMPLE, 1 + int(_SAMPLE_SECONDS / estimate))
     start, end = cupy.cuda.Event(), cupy.cuda.Event()
     # While the GPU clears this, the calls queue up, so that Python's share of them is not timed.
-    _ballast().data.memset_async(0, _ballast().nbytes)
+    for _ in range(1 + int(count * estimate / _BALLAST_SECONDS)):
+        _ballast().data.memset_async(0, _ballast().nbytes)
     calls[-1]()
     start.record()
     for call in islice(cycle(calls), count):
