@@ -73,15 +73,11 @@ impl Target {
         let encoder = self.encoder(pages)?;
         let bands = encoder.pages.iter().flat_map(|page| {
             let Header { height, .. } = page.header;
-            (0..height).step_by(ROWS).map(move |top| (page, top, ROWS.min(height - top)))
+            (0..height).step_by(ROWS).map(move |top| (page, ROWS.min(height - top)))
         });
-        encoder.write(bands.map(|(page, top, rows)| {
+        encoder.write(bands.map(|(page, rows)| {
             let band = samples.split_off(..rows * page.header.row_bytes());
-            encoder.pack_bytes(
-                page,
-                top,
-                band.ok_or_else(|| Error::unsupported("samples are missing"))?,
-            )
+            encoder.pack_bytes(page, band.ok_or_else(|| Error::unsupported("samples are missing"))?)
         }))
     }
 
@@ -118,14 +114,12 @@ impl Encoder<'_> {
                     || end < page.header.height && end.is_multiple_of(Target::STRIP))
         };
         let misfit = || Error::unsupported(format!("{} is no band of page {page}", rows.layout()));
-        self.pack_bytes(self.pages.get(page).filter(fits).ok_or_else(misfit)?, top, bytes(rows)?)
+        self.pack_bytes(self.pages.get(page).filter(fits).ok_or_else(misfit)?, bytes(rows)?)
     }
 
-    fn pack_bytes(&self, page: &Page, top: usize, samples: &[u8]) -> Result<Band> {
-        let strips = samples.par_chunks(Target::STRIP * page.header.row_bytes()).enumerate();
-        let pack =
-            |(index, strip)| codec::pack(self.target, page, top + index * Target::STRIP, strip);
-        strips.map(pack).collect::<Result<_>>().map(Band)
+    fn pack_bytes(&self, page: &Page, samples: &[u8]) -> Result<Band> {
+        let strips = samples.par_chunks(Target::STRIP * page.header.row_bytes());
+        strips.map(|strip| codec::pack(self.target, page, strip)).collect::<Result<_>>().map(Band)
     }
 
     /// Writes all bands, which come in order, or on any failure leaves what was there. A failure among the

@@ -95,9 +95,9 @@ impl Strips<'_> {
 }
 
 /// The part of encoding that needs no other strip.
-pub(crate) fn pack(target: &Target, page: &Page, top: usize, samples: &[u8]) -> Result<Vec<u8>> {
+pub(crate) fn pack(target: &Target, page: &Page, samples: &[u8]) -> Result<Vec<u8>> {
     match target.format() {
-        Format::Jpeg => jpeg::pack(page, top, samples, target.quality),
+        Format::Jpeg => jpeg::pack(page, samples, target.quality),
         Format::Tiff => tiff::pack(page, samples, target.compress),
         Format::Fits => Ok(fits::pack(page, samples)),
         Format::Npy | Format::WebP => Ok(page.sample().encode(samples)),
@@ -114,7 +114,7 @@ pub(crate) fn write(
     out: &mut dyn Output,
 ) -> Result<()> {
     match target.format() {
-        Format::Jpeg => jpeg::write(&pages[0], strips, out),
+        Format::Jpeg => jpeg::write(&pages[0], strips, target.quality, out),
         Format::Png => png::write(&pages[0], strips, out),
         Format::Pgm | Format::Ppm | Format::Pnm => pnm::write(&pages[0], strips, out),
         Format::Pam => pnm::write_pam(&pages[0], strips, out),

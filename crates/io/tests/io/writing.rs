@@ -49,6 +49,51 @@ fn jpeg_strips_join_at_any_height() {
 }
 
 #[test]
+fn jpeg_is_as_faithful_and_as_small_as_another_encoder_makes_it() {
+    use jpeg_encoder::{ChromaSubsamplingMethod, ColorType, Encoder, SamplingFactor};
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("a.jpg");
+    let mut random = fastrand::Rng::with_seed(4);
+    let kinds = [
+        (Color::Gray, ColorType::Luma),
+        (Color::Rgb, ColorType::Rgb),
+        (Color::Cmyk, ColorType::Cmyk),
+    ];
+    for (color, kind) in kinds {
+        // A checkerboard has the largest coefficients and the longest runs of zeros.
+        let written = picture((61, 301), color, DType::U8, |y, x, c| match x / 100 {
+            0 => random.usize(..256),
+            1 => (x + y) % 2 * 255,
+            _ => (x / 8 + y / 8 + c) % 2 * 255,
+        });
+        for quality in [1, 50, 90, 100] {
+            Target::new(&path).unwrap().quality(quality).write(&written).unwrap();
+            let mut other = Vec::new();
+            let mut encoder = Encoder::new(&mut other, quality);
+            let halves = color == Color::Rgb && quality <= 90;
+            encoder.set_sampling_factor(if halves {
+                SamplingFactor::F_2_2
+            } else {
+                SamplingFactor::F_1_1
+            });
+            encoder.set_chroma_subsampling_method(ChromaSubsamplingMethod::Average);
+            encoder.encode(bytes(written.image()).unwrap(), 301, 61, kind).unwrap();
+            let [ours, theirs] = [fs::read(&path).unwrap(), other].map(|file| {
+                let pairs = samples(&decode(&file).unwrap()).into_iter().zip(samples(&written));
+                (
+                    file.len() as f64,
+                    pairs.map(|(a, b)| f64::from(a.abs_diff(b)).powi(2)).sum::<f64>(),
+                )
+            });
+            assert!(
+                ours.0 < 1.02 * theirs.0 && ours.1 < 1.02 * theirs.1,
+                "{color} {quality}: {ours:?}, {theirs:?}"
+            );
+        }
+    }
+}
+
+#[test]
 fn nothing_is_converted_unasked() {
     let folder = tempfile::tempdir().unwrap();
     let target = Target::new(&folder.path().join("a.jpg")).unwrap();

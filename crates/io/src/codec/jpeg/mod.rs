@@ -1,7 +1,12 @@
+mod scan;
+mod tables;
+mod transform;
+
+use std::ops::Range;
+
 use faltung_core::DType;
 use jpeg_encoder::{
-    ChromaSubsamplingMethod, ColorType, Encoder, EncodingError, PixelDensity, PixelDensityUnit,
-    SamplingFactor,
+    ColorType, Encoder, EncodingError, PixelDensity, PixelDensityUnit, SamplingFactor,
 };
 use zune_jpeg::errors::DecodeErrors;
 use zune_jpeg::zune_core::bytestream::ZCursor;
@@ -86,21 +91,20 @@ impl Decoder for Jpeg {
     }
 }
 
-/// Where the content of the first header segment with this marker lies.
-fn segment(file: &[u8], wanted: u8) -> Option<std::ops::Range<usize>> {
+/// Where the contents of the header segments with this marker lie.
+fn segments(file: &[u8], wanted: u8) -> impl Iterator<Item = Range<usize>> {
     let mut at = 2;
-    while let &[0xFF, marker, high, low] = file.get(at..at + 4)? {
-        let end = at + 2 + usize::from(u16::from_be_bytes([high, low]));
-        if marker == wanted {
-            return Some(at + 4..end);
-        }
-        at = end;
-    }
-    None
+    let all = std::iter::from_fn(move || {
+        let &[0xFF, marker, high, low] = file.get(at..at + 4)? else { return None };
+        let start = at + 4;
+        at += 2 + usize::from(u16::from_be_bytes([high, low]));
+        Some((marker, start..at))
+    });
+    all.filter_map(move |(marker, content)| (marker == wanted).then_some(content))
 }
 
 fn resolution(file: &[u8]) -> Option<Resolution> {
-    let jfif = file.get(segment(file, JFIF)?)?.strip_prefix(b"JFIF\0")?;
+    let jfif = file.get(segments(file, JFIF).next()?)?.strip_prefix(b"JFIF\0")?;
     let &[_, _, unit, x_high, x_low, y_high, y_low] = jfif.first_chunk()?;
     let per_inch = if unit == 2 { 2.54 } else { 1.0 };
     let [y, x] = [[y_high, y_low], [x_high, x_low]]
@@ -108,60 +112,66 @@ fn resolution(file: &[u8]) -> Option<Resolution> {
     (unit != 0 || x != y).then_some(Resolution { y, x, is_ratio: unit == 0 })
 }
 
-/// Encodes a strip as a file of its own.
-pub(super) fn pack(page: &Page, top: usize, samples: &[u8], quality: u8) -> Result<Vec<u8>> {
-    let strip = Header { height: samples.len() / page.header.row_bytes(), ..page.header };
-    encode_strip(samples, strip, (top == 0).then_some(&page.metadata), quality)
-        .map_err(Error::unsupported)
+fn is_subsampled(color: Color, quality: u8) -> bool {
+    color == Color::Rgb && quality <= SUBSAMPLED_QUALITY
 }
 
-/// Joins the strips' scans with restart markers.
-pub(super) fn write(page: &Page, mut strips: Strips, out: &mut dyn Output) -> Result<()> {
+/// Encodes a strip as one restart interval.
+pub(super) fn pack(page: &Page, samples: &[u8], quality: u8) -> Result<Vec<u8>> {
+    let strip = Header { height: samples.len() / page.header.row_bytes(), ..page.header };
+    let header = file_header(strip, &Metadata::default(), quality).map_err(Error::unsupported)?;
+    let components = tables::components(&header).expect("the encoder declares its tables");
+    Ok(scan::encode(samples, strip, &components, is_subsampled(strip.color, quality)))
+}
+
+pub(super) fn write(
+    page: &Page,
+    mut strips: Strips,
+    quality: u8,
+    out: &mut dyn Output,
+) -> Result<()> {
+    out.write_all(&file_header(page.header, &page.metadata, quality).map_err(Error::unsupported)?)?;
     for (index, strip) in strips.of(page).enumerate() {
-        let mut strip = strip?;
-        let [frame, scan] = [BASELINE_FRAME, START_OF_SCAN]
-            .map(|marker| segment(&strip, marker).expect("the encoder writes baseline files"));
-        if index == 0 {
-            strip[frame][1..3].copy_from_slice(&(page.header.height as u16).to_be_bytes());
-            out.write_all(&strip[..scan.end])?;
-        } else {
+        if index > 0 {
             out.write_all(&[0xFF, FIRST_RESTART + ((index - 1) % 8) as u8])?;
         }
-        out.write_all(&strip[scan.end..strip.len() - 2])?;
+        out.write_all(&strip?)?;
     }
     Ok(out.write_all(&[0xFF, END_OF_IMAGE])?)
 }
 
-fn encode_strip(
-    samples: &[u8],
+/// All that precedes the pixels: the start of a file of one pixel, with the true size put in.
+fn file_header(
     Header { height, width, color, .. }: Header,
-    metadata: Option<&Metadata>,
+    Metadata { icc, exif, resolution, .. }: &Metadata,
     quality: u8,
 ) -> std::result::Result<Vec<u8>, EncodingError> {
     let mut file = Vec::new();
     let mut encoder = Encoder::new(&mut file, quality);
-    let (sampling, unit) = match (color, quality) {
-        (Color::Rgb, ..=SUBSAMPLED_QUALITY) => (SamplingFactor::F_2_2, 16),
-        _ => (SamplingFactor::F_1_1, 8),
+    let (sampling, unit) = match is_subsampled(color, quality) {
+        true => (SamplingFactor::F_2_2, 16),
+        false => (SamplingFactor::F_1_1, 8),
     };
     encoder.set_sampling_factor(sampling);
-    encoder.set_chroma_subsampling_method(ChromaSubsamplingMethod::Average);
     encoder.set_restart_interval((Target::STRIP / unit * width.div_ceil(unit)) as u16);
-    if let Some(Metadata { icc, exif, resolution, .. }) = metadata {
-        exif.iter().try_for_each(|exif| encoder.add_exif_metadata(exif))?;
-        icc.iter().try_for_each(|icc| encoder.add_icc_profile(icc))?;
-        if let Some(Resolution { y, x, is_ratio }) = *resolution {
-            use PixelDensityUnit::{Inches, PixelAspectRatio};
-            let unit = if is_ratio { PixelAspectRatio } else { Inches };
-            let density = [x, y].map(|density| density.round().max(1.0) as u16).into();
-            encoder.set_density(PixelDensity { density, unit });
-        }
+    exif.iter().try_for_each(|exif| encoder.add_exif_metadata(exif))?;
+    icc.iter().try_for_each(|icc| encoder.add_icc_profile(icc))?;
+    if let Some(Resolution { y, x, is_ratio }) = *resolution {
+        use PixelDensityUnit::{Inches, PixelAspectRatio};
+        let unit = if is_ratio { PixelAspectRatio } else { Inches };
+        let density = [x, y].map(|density| density.round().max(1.0) as u16).into();
+        encoder.set_density(PixelDensity { density, unit });
     }
     let color = match color {
         Color::Gray => ColorType::Luma,
         Color::Cmyk => ColorType::Cmyk,
         _ => ColorType::Rgb,
     };
-    encoder.encode(samples, width as u16, height as u16, color)?;
+    encoder.encode(&[0; 4], 1, 1, color)?;
+    let [frame, scan] = [BASELINE_FRAME, START_OF_SCAN]
+        .map(|marker| segments(&file, marker).next().expect("the encoder writes baseline files"));
+    file[frame][1..5]
+        .copy_from_slice([height, width].map(|side| (side as u16).to_be_bytes()).as_flattened());
+    file.truncate(scan.end);
     Ok(file)
 }
