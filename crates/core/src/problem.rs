@@ -21,6 +21,10 @@ pub struct Problem {
     given: (Layout, Layout),
 }
 
+fn reads_cval(y: Axis, x: Axis) -> bool {
+    [y, x].iter().any(|axis| axis.border == Border::Constant && axis.reads_border())
+}
+
 impl Problem {
     /// Checks that `filter` takes `input` to `output`.
     pub fn new(filter: &Filter, input: Layout, output: Layout) -> Result<Self> {
@@ -44,9 +48,7 @@ impl Problem {
             "missing pixels cannot be interpolated under a kernel that sums to zero"
         );
 
-        let reads_cval =
-            [y, x].iter().any(|axis| axis.border == Border::Constant && axis.reads_border());
-        let cval = if reads_cval { filter.cval } else { 0.0 };
+        let cval = if reads_cval(y, x) { filter.cval } else { 0.0 };
         let mut problem = Self {
             y,
             x,
@@ -149,7 +151,10 @@ impl Problem {
         let missing = self.cval.is_nan();
         Ok(Interpolation {
             values: part(dtype, if missing { 0.0 } else { self.cval })?,
-            weights: part(DType::U8, if missing { 0.0 } else { 1.0 })?,
+            weights: part(
+                DType::U8,
+                if missing || !reads_cval(self.y, self.x) { 0.0 } else { 1.0 },
+            )?,
             total: self.kernel.sum(),
             least: (resolution * magnitude).min(self.kernel.sum().abs() / 2.0),
         })

@@ -166,7 +166,9 @@ impl Scheduler<'_> {
                     self.batch * y.output.div_ceil(run) * x.output * filters / vector,
                 );
                 let issued = run * y.taps * vector
-                    + rows * (4 + vector * usize::from(real != Real::F32))
+                    + rows
+                        * (4 + vector * usize::from(real != Real::F32)
+                            + usize::from(vector * real.size() < 4))
                     + y.taps * vector.div_ceil(4);
                 // The cache delivers 32 bytes for each instruction that a warp could issue.
                 let read = rows * (vector * real.size()).max(4) + y.taps * vector * 4;

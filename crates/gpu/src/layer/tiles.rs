@@ -259,10 +259,9 @@ impl Scheduler<'_> {
         let first_stage = spec.weight_bytes() as f64 * ahead / 100.0
             + (spec.teams * spec.ring * patch.bytes()) as f64 / 60.0
             + 1000.0;
-        self.seconds(
-            turns / together
-                * (own_tiles * (teams * busy).max(0.85 * alone + 0.15 * teams * busy)
-                    + first_stage),
-        )
+        let tile = (teams * busy).max(0.85 * alone + 0.15 * teams * busy);
+        // Even where memory sets the pace, a launch gains from more teams, in smaller blocks and with shorter rings.
+        let drag = 0.2 / teams + 0.01 * (spec.teams - 1) as f64 + 0.015 * (spec.ring - 2) as f64;
+        self.seconds(turns / together * (own_tiles * tile + first_stage)) * (1.0 + drag)
     }
 }

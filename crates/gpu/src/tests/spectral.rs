@@ -1,6 +1,6 @@
 //! Transforms and interpolation against the oracle.
 
-use faltung_core::{Border, DType, Method, Mode, Shape};
+use faltung_core::{Border, DType, Method, Mode, Nan, Shape};
 use faltung_testkit::{Case, Data, Family, Limits, Rng, Weights};
 
 use super::contract::check_all;
@@ -121,4 +121,25 @@ pub(super) fn missing_cases(count: u64) -> Vec<Case> {
 #[test]
 fn missing_pixels_are_interpolated() {
     check_all(&missing_cases(40), &["find_missing", "renormalize", "fft"]);
+}
+
+#[test]
+fn a_transform_renormalises_as_it_stores() {
+    let weights =
+        Weights::Dense { columns: 9, weights: (1..=81).map(|i| f64::from(i % 7) + 0.5).collect() };
+    let cases = [DType::F32, DType::U16, DType::F64].map(|output| {
+        let case = Case::new(DType::F32, Shape::new(70, 90).channels(2), weights.clone());
+        Case {
+            output: (output, case.output.1),
+            data: Data::Gaps,
+            nan: Nan::Interpolate,
+            method: Method::Fft,
+            ..case
+        }
+    });
+    for (i, case) in cases.iter().enumerate() {
+        for gpu in super::devices(i) {
+            assert!(!super::check_on_device(gpu, case).contains(&"renormalize"));
+        }
+    }
 }
