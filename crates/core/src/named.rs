@@ -4,6 +4,7 @@ use std::str::FromStr;
 
 use crate::error::choose;
 use crate::kernel::{gaussian_radius, gaussian_taps};
+use crate::planner::MAX_DIRECT_TAPS;
 use crate::{Error, Filter, Kernel, Pair, Result, require};
 
 /// One of an image's two axes.
@@ -23,12 +24,9 @@ impl FromStr for Direction {
     }
 }
 
-/// The planner's limit on a kernel that is neither separable nor a box.
-const MOST_TAPS: usize = 1 << 26;
-
 fn tabulate(rows: usize, columns: usize, weight: impl Fn(usize, usize) -> f64) -> Result<Kernel> {
     require!(
-        rows.saturating_mul(columns) <= MOST_TAPS,
+        rows.saturating_mul(columns) <= MAX_DIRECT_TAPS,
         "the kernel would be {rows}x{columns}, and the limit is 2^26 taps"
     );
     let weights: Vec<f64> = (0..rows * columns).map(|k| weight(k / columns, k % columns)).collect();
