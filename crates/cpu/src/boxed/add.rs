@@ -220,7 +220,8 @@ impl Lines<'_> {
                 |x, sums| {
                     for (v, &[a, b]) in sums.as_chunks().0.iter().enumerate() {
                         let (a, b) = (divisor.divide::<S>(a), divisor.divide::<S>(b));
-                        store(a.relaxed_narrow(b), to.add(x + v * S::u8s::LEN));
+                        // Past the end of a short row, the lanes may hold anything.
+                        store(a.saturating_narrow(b), to.add(x + v * S::u8s::LEN));
                     }
                 },
             );

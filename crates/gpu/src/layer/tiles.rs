@@ -262,6 +262,8 @@ impl Scheduler<'_> {
         let tile = (teams * busy).max(0.85 * alone + 0.15 * teams * busy);
         // Even where memory sets the pace, a launch gains from more teams, in smaller blocks and with shorter rings.
         let drag = 0.2 / teams + 0.01 * (spec.teams - 1) as f64 + 0.015 * (spec.ring - 2) as f64;
+        // Two-byte results that are stored one by one gain more from wide tiles.
+        let drag = if spec.vectors || patch.real == Real::F32 { drag } else { 0.0 };
         self.seconds(turns / together * (own_tiles * tile + first_stage)) * (1.0 + drag)
     }
 }
