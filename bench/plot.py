@@ -33,7 +33,7 @@ def _draw(axes: Axes, title: str, rows: list[dict[str, Any]]) -> None:
         axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
         axis.set_minor_formatter(NullFormatter())
     axes.grid(alpha=0.25)
-    axes.legend(frameon=False, loc="upper left")
+    axes.legend(frameon=False, loc="upper center", bbox_to_anchor=(0.5, -0.15), ncols=3)
 
 
 def main() -> None:
@@ -46,7 +46,7 @@ def main() -> None:
         for device in json.loads(path.read_text()).values():
             for row in device["rows"]:
                 panels[f"{row['name'].split(maxsplit=2)[2]}, {device['hardware']}"].append(row)
-    figure = Figure((5.2 * len(panels), 3.8), layout="constrained")
+    figure = Figure((5.2 * len(panels), 4.3), layout="constrained")
     for nth, (title, rows) in enumerate(panels.items(), 1):
         _draw(figure.add_subplot(1, len(panels), nth), title, rows)
     figure.savefig(arguments.output, dpi=110)
