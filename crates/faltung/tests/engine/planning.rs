@@ -5,9 +5,13 @@ use faltung::{
 };
 
 fn recipe(kernel: Kernel, input: DType, output: DType) -> Recipe {
+    recipe_by(Method::Auto, kernel, input, output)
+}
+
+fn recipe_by(method: Method, kernel: Kernel, input: DType, output: DType) -> Recipe {
     let layout = |dtype| Layout::interleaved(dtype, Shape::new(2000, 2000)).unwrap();
     Engine::cpu()
-        .plan(&Filter::correlate(kernel), layout(input), layout(output))
+        .plan(&Filter::correlate(kernel).method(method), layout(input), layout(output))
         .unwrap()
         .recipe()
         .clone()
@@ -50,7 +54,8 @@ fn whole_weights_get_whole_factors_and_sums_wide_enough_to_be_exact() {
     let taps: Vec<i32> = (0..19).map(|i| 3 * (i % 5) + 6).collect();
     let table = as_table(&Kernel::separable(&taps, &taps).unwrap(), |weight| weight);
     for (dtype, arithmetic) in [(DType::U8, Arithmetic::F32), (DType::U16, Arithmetic::F64)] {
-        let found = recipe(table.clone(), dtype, DType::I32);
+        // With narrower vectors than AVX-512's, a transform is as fast here.
+        let found = recipe_by(Method::Separable, table.clone(), dtype, DType::I32);
         let Algorithm::Separable { column, row } = &found.algorithm else { panic!("{found}") };
         assert!(column.iter().chain(row).all(|tap| tap.fract() == 0.0));
         assert_eq!((found.exact, found.arithmetic), (true, arithmetic));
