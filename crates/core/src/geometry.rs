@@ -101,8 +101,18 @@ impl Axis {
         footprint.start < 0 || footprint.end > self.input as i64
     }
 
+    /// Whether any output reads the constant of a constant border.
+    pub fn reads_cval(&self) -> bool {
+        self.border == Border::Constant && self.reads_border()
+    }
+
     /// The axis that computes only a range of the outputs, from the same input.
     pub fn band(&self, outputs: Range<usize>) -> Self {
         Self { output: outputs.len(), before: -self.position(outputs.start, 0), ..*self }
     }
+}
+
+/// The greatest common divisor, as of a stride and a dilation.
+pub const fn gcd(a: usize, b: usize) -> usize {
+    if b == 0 { a } else { gcd(b, a % b) }
 }

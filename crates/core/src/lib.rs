@@ -27,7 +27,7 @@ pub use cache::Cache;
 pub use element::{DType, Element};
 pub use error::{Error, Result};
 pub use filter::{Filter, Pair};
-pub use geometry::{Axis, Mode};
+pub use geometry::{Axis, Mode, gcd};
 pub use half::{bf16, f16};
 pub use image::{Image, prefer_huge_pages};
 pub use kernel::Kernel;

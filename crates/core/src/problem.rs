@@ -1,6 +1,6 @@
 use crate::{
-    Axis, Border, DType, Filter, Interpolation, Kernel, Layout, Method, Nan, Pair, Result, View,
-    ViewMut, require,
+    Axis, DType, Filter, Interpolation, Kernel, Layout, Method, Nan, Pair, Result, View, ViewMut,
+    require,
 };
 
 /// A filter on arrays of known layouts, checked and reduced to a plain correlation.
@@ -19,10 +19,6 @@ pub struct Problem {
     input: Layout,
     output: Layout,
     given: (Layout, Layout),
-}
-
-fn reads_cval(y: Axis, x: Axis) -> bool {
-    [y, x].iter().any(|axis| axis.border == Border::Constant && axis.reads_border())
 }
 
 impl Problem {
@@ -48,7 +44,7 @@ impl Problem {
             "missing pixels cannot be interpolated under a kernel that sums to zero"
         );
 
-        let cval = if reads_cval(y, x) { filter.cval } else { 0.0 };
+        let cval = if y.reads_cval() || x.reads_cval() { filter.cval } else { 0.0 };
         let mut problem = Self {
             y,
             x,
@@ -149,12 +145,10 @@ impl Problem {
             })
         };
         let missing = self.cval.is_nan();
+        let border_counts = !missing && (self.y.reads_cval() || self.x.reads_cval());
         Ok(Interpolation {
             values: part(dtype, if missing { 0.0 } else { self.cval })?,
-            weights: part(
-                DType::U8,
-                if missing || !reads_cval(self.y, self.x) { 0.0 } else { 1.0 },
-            )?,
+            weights: part(DType::U8, if border_counts { 1.0 } else { 0.0 })?,
             total: self.kernel.sum(),
             least: (resolution * magnitude).min(self.kernel.sum().abs() / 2.0),
         })
@@ -165,11 +159,6 @@ impl Problem {
         let (low, high) = self.input.dtype().range();
         (self.input.dtype().is_integer() && self.cval.fract() == 0.0)
             .then(|| high.max(-low).max(self.cval.abs()))
-    }
-
-    /// What a pass with `taps` makes of the constant border, which is the next pass's constant.
-    pub fn cval_after(&self, taps: &[f64]) -> f64 {
-        taps.iter().filter(|&&tap| tap != 0.0).map(|tap| tap * self.cval).sum()
     }
 
     /// Fails unless these are the layouts that [`new`](Self::new) was given.

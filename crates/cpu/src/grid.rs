@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use faltung_core::{Axis, DType, Fold, Layout, Problem, Shape};
+use faltung_core::{Axis, DType, Fold, Layout, Problem, Shape, gcd};
 
 use crate::missing;
 
@@ -80,10 +80,6 @@ impl Phases {
         let common = gcd(axis.stride, axis.dilation);
         Self { count: axis.dilation / common, advance: axis.stride / common }
     }
-}
-
-pub(crate) fn gcd(a: usize, b: usize) -> usize {
-    if b == 0 { a } else { gcd(b, a % b) }
 }
 
 /// A row of fewer elements costs more to start than to compute, so longer ones are gathered from elsewhere.

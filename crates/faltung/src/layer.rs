@@ -76,7 +76,6 @@ impl LayerPlan {
         let real = self.problem.layer.real();
         require!(T::REAL == real, "the layer's weights are {real}, but the input is {}", T::REAL);
         let (input, output) = (bytemuck::cast_slice(input), bytemuck::cast_slice_mut(output));
-        self.problem.check_tensors(input, output)?;
         match &self.backend {
             Backend::Cpu(plan) => plan.run(input, output),
             #[cfg(feature = "gpu")]

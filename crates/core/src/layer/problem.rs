@@ -83,20 +83,29 @@ impl LayerProblem {
 
     /// Fails unless these are the bytes of an input and an output, aligned for their values.
     pub fn check_tensors(&self, input: &[u8], output: &[u8]) -> Result<()> {
+        self.check_sizes([input.len(), output.len()])?;
         let real = self.layer.real();
+        for (name, bytes) in [("input", input), ("output", output)] {
+            require!(
+                bytes.is_empty() || bytes.as_ptr().addr().is_multiple_of(real.size()),
+                "the {name} is not aligned for {real}"
+            );
+        }
+        Ok(())
+    }
+
+    /// Fails unless the input and the output have so many bytes.
+    pub fn check_sizes(&self, [input, output]: [usize; 2]) -> Result<()> {
+        let size = self.layer.real().size();
         for (name, bytes, shape) in
             [("input", input, self.input_nchw()), ("output", output, self.output_nchw())]
         {
             let len: usize = shape.iter().product();
             require!(
-                bytes.len() == len * real.size(),
+                bytes == len * size,
                 "the {name} must have the shape {:?}, which is {len} values, but it has {}",
                 self.layer.options().format.arrange(shape),
-                bytes.len() as f64 / real.size() as f64
-            );
-            require!(
-                len == 0 || bytes.as_ptr().addr().is_multiple_of(real.size()),
-                "the {name} is not aligned for {real}"
+                bytes as f64 / size as f64
             );
         }
         Ok(())

@@ -2,11 +2,10 @@
 
 use std::{array, slice};
 
-use faltung_core::{DType, Kernel};
+use faltung_core::{DType, Kernel, gcd};
 
 use super::add::{Adder, Destination};
 use super::scan::Scan;
-use crate::grid::gcd;
 use crate::plan::Setup;
 use crate::scratch::{Buffer, LINE, Scratch};
 use crate::vector::Ahead;

@@ -6,6 +6,7 @@
 //! way up. The outermost stage is left to the caller, who runs it while the rows that it has just read, or is about
 //! to write, are at hand.
 
+use faltung_core::gcd;
 use std::ops::Range;
 
 use super::Real;
@@ -15,7 +16,6 @@ use super::shape::Shape;
 use super::stages::{Modulus, Stage, radices};
 use super::team::{Shared, Team};
 use crate::SimdLevel;
-use crate::grid::gcd;
 use crate::scratch::LINE;
 
 /// The bytes of rows that go through all stages across together.

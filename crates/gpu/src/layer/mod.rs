@@ -151,24 +151,11 @@ impl LayerPlan {
         self.program.launches.iter().map(|(launch, _)| launch.kernel.name())
     }
 
-    fn require_bytes(&self, given: [usize; 2]) -> Result<()> {
-        let (real, shapes) =
-            (self.problem.layer.real(), [self.problem.input_nchw(), self.problem.output_nchw()]);
-        for ((what, shape), given) in ["input", "output"].into_iter().zip(shapes).zip(given) {
-            let bytes = shape.iter().product::<usize>() * real.size();
-            require!(
-                given == bytes,
-                "the {what} has {given} bytes, but {real} values of shape {shape:?} have {bytes}"
-            );
-        }
-        Ok(())
-    }
-
     /// Queues the layer on contiguous tensors in device memory, and returns without waiting. Only the arrays' sizes
     /// in bytes count, not their shapes.
     pub fn run_on_device(&self, input: DeviceView<'_>, output: DeviceViewMut<'_>) -> Result<()> {
         let (gpu, problem, DeviceViewMut(output)) = (&self.gpu, &self.problem, output);
-        self.require_bytes([input, output].map(|array| array.layout.bytes()))?;
+        problem.check_sizes([input, output].map(|array| array.layout.bytes()))?;
         for array in [input, output] {
             array.require_usable_on(gpu)?;
             let whole = array.layout.extent() == (0..array.layout.shape().len() as isize);
@@ -191,7 +178,7 @@ impl LayerPlan {
 
     /// Applies the layer to the bytes of contiguous host tensors, and returns when the output is complete.
     pub fn run(&self, input: &[u8], output: &mut [u8]) -> Result<()> {
-        self.require_bytes([input.len(), output.len()])?;
+        self.problem.check_tensors(input, output)?;
         // Rows of a few KiB let the transfers be cut into pieces.
         let rows = |bytes: usize| {
             let width = (1..=bytes.clamp(1, 1 << 14))

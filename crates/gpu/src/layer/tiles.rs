@@ -1,6 +1,6 @@
 //! The ways to cut a layer into tiles and stages for tensor cores, and what each is expected to take.
 
-use faltung_core::{Axis, Format, Pair, Precision, Real};
+use faltung_core::{Axis, Format, Pair, Precision, Real, gcd};
 use faltung_ptx::Arch;
 
 use super::schedule::{Launch, Scheduler};
@@ -11,10 +11,6 @@ use crate::kernels::layer::{Epilogue, InputPatch, LayerKernel, PatchAxis, Produc
 const MAX_STEPS: usize = 36;
 const MAX_LOADS: usize = 16;
 const MAX_PENDING: usize = 32;
-
-const fn gcd(a: usize, b: usize) -> usize {
-    if b == 0 { a } else { gcd(b, a % b) }
-}
 
 /// `outputs` along an axis under `taps` of its kernel, passing from one sample to the next `crossings` times.
 fn patch_axis(axis: Axis, outputs: usize, taps: usize, crossings: usize) -> PatchAxis {

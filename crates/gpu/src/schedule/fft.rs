@@ -111,9 +111,7 @@ impl Scheduler<'_> {
             network,
             passes,
             sampled: (!guard.tame).then(|| original.0.layout.dtype()),
-            constant: [pass.y, pass.x]
-                .iter()
-                .any(|axis| axis.border == Border::Constant && axis.reads_border()),
+            constant: pass.y.reads_cval() || pass.x.reads_cval(),
             exact: self.recipe.exact,
             renormalizes: false,
         };
