@@ -11,8 +11,9 @@ from pathlib import Path
 
 import faltung
 from bench import report
-from bench.measure import Device, Measurement, measure
-from bench.workloads import TYPES, WORKLOADS, Workload
+from bench.images import TYPES
+from bench.measure import Device, Measurement, chosen_peers, measure
+from bench.workloads import WORKLOADS, Workload
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -44,10 +45,7 @@ def _is_selected(workload: Workload, arguments: argparse.Namespace) -> bool:
 def _run(
     device: Device, workloads: Sequence[Workload], arguments: argparse.Namespace
 ) -> list[Measurement]:
-    wanted = arguments.peers.lower().split(",")
-    peers = {n: peer for n, peer in device.PEERS.items() if {n.lower(), "all"}.intersection(wanted)}
-    if unknown := set(wanted) - {"all", "none", *map(str.lower, peers)}:
-        print(f"Not peers on this device: {', '.join(sorted(unknown))}.\n")
+    peers = chosen_peers(device, arguments.peers)
     budget = arguments.budget or (0.05 if workloads[0].device == "cuda" else 0.5)
     start, rows = time.perf_counter(), []
     print(report.HEADER)
@@ -84,7 +82,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"## {device.describe()}\n")
         rows = _run(device, [row for row in selected if row.device == name], arguments)
         results[name] = report.as_json(device.describe(), rows)
-        failed |= any({"faltung", "allocating"} & row.failures.keys() for row in rows)
+        failed |= any(row.has_failed for row in rows)
     if arguments.json:
         arguments.json.write_text(json.dumps(results, indent=1) + "\n")
     return int(failed)

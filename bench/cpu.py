@@ -1,9 +1,7 @@
 """The CPU's floor and peers: OpenCV, SciPy, libvips and libblur."""
 
 import ctypes
-import os
 import platform
-import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -15,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import faltung
+from bench.built import built_library
 from bench.contender import Call, Contender, Peer
 from bench.measure import wall_seconds
 from bench.workloads import Workload
@@ -33,7 +32,7 @@ def buffers(workload: Workload) -> tuple[list[NDArray[Any]], list[NDArray[Any]]]
 
 def _output(workload: Workload) -> NDArray[Any]:
     """Filled, so that no call pays for its page faults."""
-    return np.ones(workload.output_shape, workload.image.pixels().dtype)
+    return np.ones(workload.output_shape, workload.output_type)
 
 
 def synchronize() -> None:
@@ -50,7 +49,7 @@ def _pool(threads: int) -> ThreadPoolExecutor:
 
 
 def floors(workload: Workload) -> list[Contender]:
-    x, threads = workload.image.pixels(), faltung.get_threads()
+    x, threads = np.ones(workload.copied_bytes, np.uint8), faltung.get_threads()
     out = np.ones_like(x)
     bands = np.array_split(out, threads), np.array_split(x, threads)
     return [
@@ -60,86 +59,80 @@ def floors(workload: Workload) -> list[Contender]:
 
 
 def _opencv(workload: Workload) -> Iterator[Contender]:
-    import cv2
+    from bench import opencv
 
-    cv2.setNumThreads(faltung.get_threads())
-    size, taps = workload.size, (workload.taps, workload.taps)
-
-    def call(x: NDArray[Any], out: NDArray[Any]) -> Call:
-        if workload.kind == "dense":
-            return partial(cv2.filter2D, x, -1, workload.weights.astype(np.float32), out)
-        if workload.kind == "gaussian":
-            return partial(cv2.GaussianBlur, x, taps, size, out)
-        return partial(cv2.blur, x, taps, out)
-
-    x, out = workload.image.pixels(), _output(workload)
-    yield Contender("OpenCV", [call(x, out)], lambda: out, "reflect")
-    if workload.small:
-        return
-    if workload.kind == "gaussian":
-        factor = workload.factor.astype(np.float32)
-        two_passes = partial(cv2.sepFilter2D, x, -1, factor, factor, out)
-        yield Contender("OpenCV separable", [two_passes], lambda: out, "reflect")
-    if workload.kind == "gaussian" and workload.taps > 32:
-        dense = partial(cv2.filter2D, x, -1, workload.weights.astype(np.float32), out)
-        yield Contender("OpenCV dense", [dense], lambda: out, "reflect")
-    if x.ndim == 3:
-        planes = np.ascontiguousarray(x.transpose(2, 0, 1))
-        results = np.ones_like(planes)
-        calls = list(map(call, planes, results))
-        each = [lambda: [call() for call in calls]]
-        yield Contender("OpenCV planar", each, lambda: results.transpose(1, 2, 0), "reflect")
+    return opencv.contenders(workload)
 
 
 def _scipy(workload: Workload) -> Iterator[Contender]:
     from scipy import fft, ndimage, signal
 
-    x, out, size = workload.image.pixels(), _output(workload), workload.size
-    weights = workload.weights.reshape(workload.weights.shape + (1,) * (x.ndim - 2))
+    plain = workload.plain()
+    image, kernel, axes = plain.image, plain.kernel, plain.image.axes
+    # It can be the best peer only where the others' time goes into the calls themselves.
+    if workload.group == "sweep" and image.height * image.width > 2**12:
+        return
+    x, out = image.pixels(), _output(plain)
+    weights = image.in_own_axes(plain.weights[None, :, :, None])
     call: Call
-    if workload.kind == "dense" and size > 11:
-        flipped, last = weights[::-1, ::-1].astype(np.float32), [out]
+    if kernel.kind == "gaussian" and plain.dilation == 1:
+        call = partial(ndimage.gaussian_filter, x, kernel.size, output=out, axes=axes)
+    elif kernel.kind == "box" and plain.dilation == 1:
+        call = partial(ndimage.uniform_filter, x, kernel.shape, out, axes=axes)
+    elif kernel.weights.size <= 11 * 11:
+        origin = [before - span // 2 for before, span in zip(plain.before, plain.span, strict=True)]
+        call = partial(ndimage.correlate, x, plain.weights, out, origin=origin, axes=axes)
+    else:
+        flipped, last = np.flip(weights).astype(np.result_type(x, np.float32)), [out]
+        top, left = (span - 1 - b for span, b in zip(plain.span, plain.before, strict=True))
 
         def through_fft() -> None:
             with fft.set_workers(faltung.get_threads()):
-                full = signal.fftconvolve(x.astype(np.float32, copy=False), flipped, axes=(0, 1))
-            last[0] = full[size // 2 :, size // 2 :][: x.shape[0], : x.shape[1]]
+                full = signal.fftconvolve(x.astype(flipped.dtype, copy=False), flipped, axes=axes)
+            same = image.in_four_axes(full)[:, top : top + image.height, left : left + image.width]
+            last[0] = image.in_own_axes(same)
 
-        yield Contender("SciPy FFT", [through_fft], lambda: last[0], "constant")
+        yield Contender("SciPy FFT", [through_fft], lambda: last[0], "constant", plain)
         return
-    if workload.kind == "dense":
-        call = partial(ndimage.correlate, x, weights, out)
-    elif workload.kind == "gaussian":
-        call = partial(ndimage.gaussian_filter, x, size, output=out, axes=(0, 1))
-    else:
-        call = partial(ndimage.uniform_filter, x, size, out, axes=(0, 1))
-    yield Contender("SciPy", [call], lambda: out)
+    yield Contender("SciPy", [call], lambda: out, computes=plain)
+
+
+def _is_one_block(workload: Workload) -> bool:
+    """Whether a peer that takes one contiguous image and keeps its type can serve."""
+    image = workload.image
+    is_whole = image.planes == 1 and image.margin == 0
+    return is_whole and workload.output_type == image.dtype and not workload.small
 
 
 def _libvips(workload: Workload) -> Iterator[Contender]:
     import pyvips
 
-    # It has only direct sums, which take seconds beyond these sizes.
-    if workload.small or workload.taps > (15 if workload.kind == "dense" else 257):
+    plain = workload.plain()
+    image, terms = plain.image, plain.terms
+    is_separable = len(terms) == 1 and np.array_equal(*terms[0])
+    # It has only direct sums, which take seconds beyond these sizes; a call takes a millisecond.
+    is_too_slow = max(plain.span) > (257 if is_separable else 15) or image.size < 2**17
+    is_centred = plain.before == (plain.span[0] // 2, plain.span[1] // 2)
+    if is_too_slow or not (_is_one_block(plain) and is_centred and image.type in ("u8", "f32")):
         return
     # Its cache would hand back the last result.
     pyvips.cache_set_max(0)
     pyvips.concurrency_set(faltung.get_threads())
-    image, out = workload.image, _output(workload)
+    out = _output(plain)
     shape = (image.width, image.height, image.channels, "float" if image.type == "f32" else "uchar")
     source = pyvips.Image.new_from_memory(image.pixels().data, *shape)
-    weights = workload.weights if workload.kind == "dense" else workload.factor[None]
+    weights, scale = terms[0][0][None] if is_separable else plain.weights, 1.0
     # Only whole weights reach its SIMD path.
     precision = "float" if image.type == "f32" else "integer"
     if precision == "integer":
-        weights = np.rint(weights * 2**14)
-    mask = pyvips.Image.new_from_list(weights.tolist(), scale=float(weights.sum()))
-    operation = source.conv if workload.kind == "dense" else source.convsep
+        weights, scale = np.rint(weights * 2**14), 2**14
+    mask = pyvips.Image.new_from_list(weights.tolist(), scale=scale)
+    operation = source.convsep if is_separable else source.conv
 
     def call() -> None:
         operation(mask, precision=precision).write(pyvips.Image.new_from_memory(out.data, *shape))
 
-    yield Contender("libvips", [call], lambda: out, "edge")
+    yield Contender("libvips", [call], lambda: out, "nearest", plain)
 
 
 class _Job(ctypes.Structure):
@@ -159,30 +152,35 @@ class _Job(ctypes.Structure):
 
 
 def _libblur(workload: Workload) -> Iterator[Contender]:
-    # In version 0.24, a dense filter of a float image gets the last columns wrong.
-    largest_dense = 0 if workload.image.type == "f32" else 31
-    if workload.small or (workload.kind == "dense" and workload.size > largest_dense):
-        return
-    target = Path(os.environ.get("CARGO_TARGET_DIR", Path(__file__).parents[1] / "target"))
-    built = target / "release" / f"libbench_libblur.{'dylib' if sys.platform == 'darwin' else 'so'}"
-    run = ctypes.CDLL(os.environ.get("BENCH_LIBBLUR", str(built))).run
-    run.restype = ctypes.c_bool
-    if workload.kind == "box":
+    plain = workload.plain()
+    image, kernel = plain.image, plain.kernel
+    if kernel.kind == "box" and kernel.width is None:
         # It takes odd sizes only, and its cost does not depend on the size.
-        workload = replace(workload, size=workload.size | 1)
-    image, out, weights = workload.image, _output(workload), workload.weights.astype(np.float32)
+        kernel = replace(kernel, size=int(kernel.size) | 1)
+        plain = replace(plain, kernel=kernel)
+    (rows, columns), is_dense = kernel.shape, kernel.kind not in ("box", "gaussian")
+    is_square = rows == columns and rows % 2 == 1 and plain.dilation == 1
+    is_known = image.type in ("u8", "f32") and image.channels in (1, 3)
+    # In version 0.24, a dense filter of a float image gets the last columns wrong.
+    is_too_large = is_dense and rows > (0 if image.type == "f32" else 31)
+    if is_too_large or not (_is_one_block(plain) and is_square and is_known):
+        return
+    run = ctypes.CDLL(str(built_library("bench_libblur"))).run
+    run.restype = ctypes.c_bool
+    out, weights = _output(plain), kernel.weights.astype(np.float32)
+    job = _Job(
+        *(image.pixels().ctypes.data, out.ctypes.data),
+        *(image.height, image.width, image.channels, image.type == "f32", rows),
+        weights.ctypes.data if is_dense else None,
+        kernel.size if kernel.kind == "gaussian" else 0,
+    )
 
-    def call() -> None:
-        job = _Job(
-            *(image.pixels().ctypes.data, out.ctypes.data),
-            *(image.height, image.width, image.channels, image.type == "f32", workload.taps),
-            weights.ctypes.data if workload.kind == "dense" else None,
-            workload.size if workload.kind == "gaussian" else 0,
-        )
+    # The default argument keeps the arrays alive.
+    def call(_: object = (image.pixels(), weights)) -> None:
         if not run(ctypes.byref(job)):
             raise RuntimeError("libblur refused the job")
 
-    yield Contender("libblur", [call], lambda: out, "edge", computes=workload)
+    yield Contender("libblur", [call], lambda: out, "nearest", plain)
 
 
 PEERS: dict[str, Peer] = {

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import faltung
+from bench.kernels import Kernel
 from bench.measure import Device, once
 from bench.workloads import SQUARE, Workload
 
@@ -44,7 +45,7 @@ def main() -> None:
         f"## {device.describe()}\n\n| Kernel | {' | '.join(frames)} |\n|---|{'--:|' * len(frames)}"
     )
     for side in 15, 31, 63, 301:
-        workload = Workload(name, "B", SQUARE, "dense", side)
+        workload = Workload(name, "B", SQUARE, Kernel("dense", side))
         run = partial(faltung.correlate, kernel=workload.weights, out=out)
         calls = [partial(run, x, **options) for x, options in frames.values()]
         estimates = [min(once(device, call), once(device, call)) for call in calls]

@@ -43,6 +43,18 @@ class Measurement:
     peers: dict[str, float] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
 
+    @property
+    def has_failed(self) -> bool:
+        return bool({"faltung", "allocating"} & self.failures.keys())
+
+
+def chosen_peers(device: Device, names: str) -> dict[str, Peer]:
+    """`names` is "all", "none", or a list with commas."""
+    wanted = set(names.lower().split(","))
+    if unknown := wanted - {"all", "none", *map(str.lower, device.PEERS)}:
+        print(f"Not peers on this device: {', '.join(sorted(unknown))}.\n")
+    return {name: peer for name, peer in device.PEERS.items() if wanted & {name.lower(), "all"}}
+
 
 def wall_seconds(calls: Sequence[Call], estimate: float) -> float:
     """The time of one call, from enough of them to be measurable."""

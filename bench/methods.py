@@ -17,8 +17,10 @@ from numpy.typing import NDArray
 
 import faltung
 from bench.contender import Call
+from bench.images import Image
+from bench.kernels import Kernel
 from bench.measure import Device, once
-from bench.workloads import Image, Workload
+from bench.workloads import Workload
 
 _IMAGES = [
     Image(dtype, height, width, channels)
@@ -137,7 +139,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     for image, kind, size in product(_IMAGES, _METHODS, _SIZES):
         if re.search(arguments.pattern, f"{image} {kind} {size[0]}x{size[1]}"):
             rows.append(Row(str(image), kind, size))
-            workload = Workload(arguments.device, "B", image, "dense", 1)
+            workload = Workload(arguments.device, "B", image, Kernel("dense", 1))
             _measure(device, workload, rows[-1], arguments.rounds)
     print(f"## {device.describe()}\n", *_summary(rows), sep="\n")
     if arguments.json:

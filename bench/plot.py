@@ -17,7 +17,7 @@ _COLORS |= {"SciPy": "#2a9d8f", "cuFFT": "#2a9d8f", "libvips": "#e9a000", "libbl
 def _draw(axes: Axes, title: str, rows: list[dict[str, Any]]) -> None:
     curves: dict[str, dict[int, float]] = defaultdict(dict)
     for row in rows:
-        side = row["workload"]["size"]
+        side = row["workload"]["kernel"]["size"]
         for name, time in ({"faltung": row["time"], "copy": row["floor"]} | row["peers"]).items():
             # A library is shown by the best of its variants.
             curve = curves[name.split()[0]]

@@ -9,7 +9,7 @@ from typing import Any
 from bench.measure import Measurement
 
 _GPU_SLACK = 1.05
-_CPU_MEAN_TARGET = 3
+_MEAN_TARGETS = {("cpu", "A"): 3, ("cpu", "B"): 3, ("cpu", "sweep"): 3, ("cuda", "sweep"): 4}
 
 HEADER = (
     "| Workload | Time | Best peer | Speed-up | Copies | Target | Met | Cold | Allocating |\n"
@@ -86,8 +86,8 @@ def summary(rows: Sequence[Measurement], *, verbose: bool) -> Iterator[str]:
     if verdicts:
         yield f"- Targets met: {sum(verdicts)} of {len(verdicts)}."
     for group, mean in mean_speedups(rows).items():
-        has_target = rows[0].workload.device == "cpu" and group != "small"
-        aim = f" (target {_CPU_MEAN_TARGET}x)" * has_target
+        wanted = _MEAN_TARGETS.get((rows[0].workload.device, group))
+        aim = f" (target {wanted}x)" if wanted else ""
         yield f"- Geometric mean speed-up, group {group}: {mean:.2f}x{aim}."
     failures = defaultdict(list)
     for row in rows:

@@ -5,22 +5,27 @@ import json
 import numpy as np
 import pytest
 
-from bench import cpu, methods, reference, report
+from bench import cpu, methods, reference, report, sweep
 from bench.__main__ import main
 from bench.contender import Contender, faltung_call
+from bench.images import Image
+from bench.kernels import Kernel
 from bench.measure import Measurement, measure
-from bench.workloads import Image, Workload
+from bench.workloads import Workload
 
-BLUR = Workload("cpu", "A", Image("u8", 30, 40, 3), "gaussian", 2)
+BLUR = Workload("cpu", "A", Image("u8", 30, 40, 3), Kernel("gaussian", 2))
 
 
 @pytest.mark.parametrize(
     ("workload", "border"),
     [
         (BLUR, "symmetric"),
-        (Workload("cpu", "A", Image("f32", 30, 40, 3, planar=True), "dense", 6), "symmetric"),
-        (Workload("cpu", "A", Image("f32", 30, 40), "dense", 6, valid=True), "symmetric"),
-        (Workload("cpu", "A", Image("i32", 30, 40), "pad", 2), "constant"),
+        (Workload("cpu", "A", Image("f32", 30, 40, planes=3), Kernel("dense", 6)), "symmetric"),
+        (Workload("cpu", "A", Image("f32", 30, 40), Kernel("dense", 6), mode="valid"), "symmetric"),
+        (
+            Workload("cpu", "A", Image("i32", 30, 40), Kernel("pad", 2), border="constant"),
+            "constant",
+        ),
     ],
 )
 def test_the_check_sees_a_wrong_corner(workload, border):
@@ -56,6 +61,16 @@ def test_the_command(tmp_path, capsys):
     table = capsys.readouterr().out
     assert len(names) == 3
     assert all(f"| {name} |" in table for name in names)
+
+
+def test_the_sweep(tmp_path, capsys):
+    path = tmp_path / "times.json"
+    options = ["--seed", "1", "--cases", "0:40", "--most", "4000", "--peers", "scipy"]
+    assert sweep.main([*options, "--rounds", "1", "--json", str(path)]) == 0
+    rows = json.loads(path.read_text())["rows"]
+    assert len({row["name"] for row in rows}) == 40
+    assert not any(row["failures"] for row in rows)
+    assert "The worst ratios" in capsys.readouterr().out
 
 
 def test_the_comparison_of_methods(tmp_path, capsys):

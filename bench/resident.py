@@ -1,0 +1,37 @@
+"""Arrays in GPU memory, and the small steps that a peer's user adds to its filters."""
+
+from functools import lru_cache
+from typing import Any
+
+import cupy
+
+from bench.images import Image
+from bench.workloads import Workload
+
+BUFFERS = 4
+"""For a large image, they are together far larger than the L2 cache."""
+
+sharpen = cupy.ElementwiseKernel("T x, T blurred", "T y", "y = 2 * x - blurred", "sharpen")
+
+
+@lru_cache(2)
+def _inputs(image: Image) -> list[Any]:
+    # Its pool would otherwise grow by a block for each size.
+    if (pool := cupy.get_default_memory_pool()).free_bytes() > 2**31:
+        pool.free_all_blocks()
+    return [image.make(cupy) for _ in range(BUFFERS)]
+
+
+def resident(workload: Workload) -> tuple[list[Any], list[Any]]:
+    """Shared inputs, and new outputs."""
+    inputs = _inputs(workload.image)
+    return inputs, [cupy.zeros(workload.output_shape, workload.output_type) for _ in inputs]
+
+
+def is_resident_filter(workload: Workload) -> bool:
+    return workload.kernel.kind != "pad" and not workload.from_host
+
+
+def working_type(workload: Workload) -> Any:
+    """The narrowest floats that hold the image's values."""
+    return cupy.float64 if workload.image.type in ("i32", "f64") else cupy.float32
