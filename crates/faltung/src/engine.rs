@@ -39,6 +39,11 @@ impl Engine {
         }
     }
 
+    /// What it was opened for.
+    pub const fn device(&self) -> Device {
+        self.device
+    }
+
     /// Limits the CPU threads; 0 means all cores. Results do not depend on it.
     #[must_use]
     pub fn threads(self, threads: usize) -> Self {

@@ -84,6 +84,11 @@ impl Engine {
         self.gpu()?.upload(image)
     }
 
+    /// The address of a device array's first pixel, for another library. Fails if it is on another device.
+    pub fn address_of(&self, image: DeviceView<'_>) -> Result<u64> {
+        self.gpu()?.address_of(image)
+    }
+
     /// Waits for the work queued on the device.
     pub fn synchronize(&self) -> Result<()> {
         self.gpu()?.synchronize()

@@ -55,6 +55,11 @@ impl Gpu {
         Ok(DeviceImage { memory, layout: like.contiguous_like(dtype, shape)? })
     }
 
+    /// The address of an array's first pixel, for another library. Fails if it is on another device.
+    pub fn address_of(&self, image: DeviceView<'_>) -> Result<u64> {
+        image.require_usable_on(self).map(|()| image.address)
+    }
+
     /// Copies a host array to the device.
     pub fn upload(&self, image: View<'_>) -> Result<DeviceImage> {
         let copy = self.allocate(image.layout())?;
