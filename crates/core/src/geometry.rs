@@ -97,8 +97,7 @@ impl Axis {
 
     /// Whether any output reads outside the image.
     pub fn reads_border(&self) -> bool {
-        let footprint = self.footprint(0..self.output);
-        footprint.start < 0 || footprint.end > self.input as i64
+        self.overhang() != (0, 0)
     }
 
     /// Whether any output reads the constant of a constant border.
@@ -109,6 +108,29 @@ impl Axis {
     /// The axis that computes only a range of the outputs, from the same input.
     pub fn band(&self, outputs: Range<usize>) -> Self {
         Self { output: outputs.len(), before: -self.position(outputs.start, 0), ..*self }
+    }
+
+    /// The positions to cut out for a range of the outputs, and the axis that computes them from that cut alone.
+    /// Only a wrapping border makes positions leave the image: they go on at its other end.
+    pub fn window(&self, outputs: Range<usize>) -> (Range<i64>, Self) {
+        let (Range { start, end }, fold) = (self.footprint(outputs.clone()), self.fold());
+        // A cut that ends where the image does has the same border there, if it holds all that the border repeats.
+        let depth = |beyond: i64| if fold.mirror > 0 { beyond + 1 } else { 1 };
+        let first =
+            if end > fold.len { start.min(fold.len - depth(end - fold.len)) } else { start };
+        let last = if start < 0 { end.max(depth(-start)) } else { end };
+        let cut = match self.border {
+            Border::Wrap => start..end,
+            _ => first.max(0)..last.min(fold.len),
+        };
+        let (input, before) = ((cut.end - cut.start) as usize, cut.start - start);
+        (cut, Self { input, before, ..self.band(outputs) })
+    }
+
+    /// How many positions the outputs read before the image, and after it.
+    pub fn overhang(&self) -> (usize, usize) {
+        let Range { start, end } = self.footprint(0..self.output);
+        ((-start).max(0) as usize, (end - self.input as i64).max(0) as usize)
     }
 }
 

@@ -1,6 +1,6 @@
 use crate::{
-    Axis, DType, Filter, Interpolation, Kernel, Layout, Method, Nan, Pair, Result, View, ViewMut,
-    require,
+    Axis, DType, Filter, Interpolation, Kernel, Layout, Method, Nan, Pair, Result, Shape, View,
+    ViewMut, require,
 };
 
 /// A filter on arrays of known layouts, checked and reduced to a plain correlation.
@@ -25,7 +25,7 @@ impl Problem {
     /// Checks that `filter` takes `input` to `output`.
     pub fn new(filter: &Filter, input: Layout, output: Layout) -> Result<Self> {
         let Pair { y, x } = filter.axes(input.shape())?;
-        let expected = crate::Shape { height: y.output, width: x.output, ..input.shape() };
+        let expected = Shape { height: y.output, width: x.output, ..input.shape() };
         require!(
             output.shape() == expected,
             "the output is {}, but this filter makes {expected} from {}",
@@ -152,6 +152,16 @@ impl Problem {
             total: self.kernel.sum(),
             least: (resolution * magnitude).min(self.kernel.sum().abs() / 2.0),
         })
+    }
+
+    /// The same filter on interleaved arrays of so many planes, along axes from [`Axis::window`].
+    pub fn part(&self, planes: usize, Pair { y, x }: Pair<Axis>) -> Result<Self> {
+        let layout = |whole: Layout, height, width| {
+            Layout::interleaved(whole.dtype(), Shape { planes, height, width, ..whole.shape() })
+        };
+        let input = layout(self.input, y.input, x.input)?;
+        let output = layout(self.output, y.output, x.output)?;
+        Ok(Self { y, x, input, output, given: (input, output), ..self.clone() })
     }
 
     /// The largest magnitude that can be read, if everything that can be read is a whole number.

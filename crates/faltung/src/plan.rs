@@ -33,12 +33,13 @@ impl Plan {
         }
     }
 
-    /// Filters host arrays of the planned layouts, and returns when the output is complete.
+    /// Filters host arrays of the planned layouts, and returns when the output is complete. What does not fit in
+    /// a GPU's free memory goes through it in parts.
     pub fn run(&self, input: View<'_>, output: ViewMut<'_>) -> Result<()> {
         self.run_until(input, output, &|| false)
     }
 
-    /// Like [`run`](Self::run), but on the CPU the calling thread asks `stop` before each of its tiles. Once that
+    /// Like [`run`](Self::run), but the calling thread asks `stop` between the pieces of its work. Once that
     /// returns true, the run ends with [`Error::Interrupted`](crate::Error::Interrupted).
     pub fn run_until(
         &self,
@@ -49,9 +50,9 @@ impl Plan {
         match &self.backend {
             Backend::Cpu(plan) => plan.run_until(input, output.reborrow(), stop),
             #[cfg(feature = "gpu")]
-            Backend::Gpu(plan) => plan.run(input, output),
+            Backend::Gpu(plan) => plan.run_until(input, output, stop),
             #[cfg(feature = "gpu")]
-            Backend::GpuOrCpu(gpu, cpu) => match gpu.run(input, output.reborrow()) {
+            Backend::GpuOrCpu(gpu, cpu) => match gpu.run_until(input, output.reborrow(), stop) {
                 Err(crate::Error::OutOfMemory(_)) => cpu.run_until(input, output, stop),
                 outcome => outcome,
             },

@@ -110,7 +110,11 @@ impl Gpu {
     /// The PTX virtual machine, posing as `target`. With `checked` it also looks for races and for reads of
     /// uninitialised memory.
     pub fn vm(target: Target, checked: bool) -> Self {
-        Self::new(Device::new(Vm::new(checked), target))
+        Self::vm_with_memory(target, checked, faltung_vm::limits::DEFAULT_MEMORY_BYTES)
+    }
+
+    pub(crate) fn vm_with_memory(target: Target, checked: bool, bytes: u64) -> Self {
+        Self::new(Device::new(Vm::new(checked, bytes), target))
     }
 
     /// Queues work on a CUDA stream rather than the legacy default stream.

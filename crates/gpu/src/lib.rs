@@ -6,6 +6,7 @@
 mod constants;
 mod driver;
 mod gpu;
+mod host;
 mod kernels;
 mod layer;
 mod memory;

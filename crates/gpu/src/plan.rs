@@ -1,31 +1,30 @@
 use std::sync::Arc;
 
-use faltung_core::{Filter, Layout, Problem, Recipe, Result, View, ViewMut};
+use faltung_core::{Filter, Problem, Recipe, Result};
 
 use crate::driver::{Constants, Function};
 use crate::memory::Allocation;
-use crate::schedule::{Buffer, Operand, Pass, Schedule, Step, Work};
-use crate::staging::{Piece, Upload};
+use crate::schedule::{Buffer, Pass, Schedule, Step, Work};
 use crate::{DeviceView, DeviceViewMut, Gpu};
 
 /// A problem, scheduled and compiled for one GPU. A captured CUDA graph needs its plans for as long as it is used.
 #[derive(Debug)]
 pub struct Plan {
-    gpu: Gpu,
-    work: Work,
+    pub(crate) gpu: Gpu,
+    pub(crate) work: Work,
     program: Program,
 }
 
 /// A schedule with each step's kernel and constants.
 #[derive(Debug)]
-struct Program {
+pub(crate) struct Program {
     schedule: Schedule,
     loaded: Vec<(Arc<Function>, Option<Arc<Constants>>)>,
     scratch_bytes: [usize; Buffer::COUNT],
 }
 
 impl Program {
-    fn new(gpu: &Gpu, work: &Work, pass: Pass) -> Result<Self> {
+    pub(crate) fn new(gpu: &Gpu, work: &Work, pass: Pass) -> Result<Self> {
         let schedule = work.schedule(&gpu.target(), pass)?;
         let load = |step: &Step| {
             let constants = step.constants.as_ref().map(|contents| gpu.device.constants(contents));
@@ -37,7 +36,7 @@ impl Program {
 
     /// # Safety
     /// The addresses hold the arrays of the pass that this was made for.
-    unsafe fn queue(&self, gpu: &Gpu, input: u64, output: u64) -> Result<()> {
+    pub(crate) unsafe fn queue(&self, gpu: &Gpu, input: u64, output: u64) -> Result<()> {
         let (mut addresses, mut scratch) = ([0; Buffer::COUNT], [const { None }; Buffer::COUNT]);
         (addresses[Buffer::Input as usize], addresses[Buffer::Output as usize]) = (input, output);
         for (buffer, bytes) in
@@ -100,50 +99,5 @@ impl Plan {
             Program::new(gpu, &self.work, pass)?.queue(gpu, input.address, aside.address())?;
             gpu.plan(back)?.program.queue(gpu, aside.address(), output.address)
         }
-    }
-
-    /// Filters host arrays, and returns when the output is complete. Bands of the output are computed and brought
-    /// back while the rest of the input is still on its way.
-    pub fn run(&self, input: View<'_>, output: ViewMut<'_>) -> Result<()> {
-        let (input, output) = self.problem().bind(input, output)?;
-        let whole = self.work.pass()?;
-        let on_device =
-            |dtype, like: Layout| self.gpu.allocate(Layout::interleaved(dtype, like.shape())?);
-        let source = on_device(whole.tile_dtype(), input.layout())?;
-        let result = on_device(output.layout().dtype(), output.layout())?;
-
-        let compute = |upload: &mut Upload, piece: &Piece| {
-            upload.send_before((piece.planes.end - 1, whole.y.sources(piece.rows.clone()).end))?;
-            let planes = Piece { rows: 0..whole.y.input, ..piece.clone() };
-            let (from, to) = (planes.of(source.view())?, piece.of(result.view())?);
-            let input = Operand { layout: from.layout, ..whole.input };
-            let output = Operand { layout: to.layout, ..whole.output };
-            let pass = Pass { y: whole.y.band(piece.rows.clone()), input, output, ..whole };
-            // SAFETY: the program was made for these parts of the two images.
-            unsafe {
-                Program::new(&self.gpu, &self.work, pass)?.queue(
-                    &self.gpu,
-                    from.address,
-                    to.address,
-                )
-            }
-        };
-        let (mut upload, mut pieces) =
-            (Upload::new(&self.gpu, input, source.view()), Piece::cut(result.layout()));
-        let banded = self.work.splits_into_bands();
-        if !banded && !pieces.is_empty() {
-            upload.send_before((usize::MAX, 0))?;
-            compute(
-                &mut upload,
-                &Piece { planes: 0..input.layout().shape().planes, rows: 0..whole.y.output },
-            )?;
-        }
-        // Under a wrapping border, the first rows need the last.
-        pieces.sort_by_cached_key(|piece| {
-            (piece.planes.end, whole.y.sources(piece.rows.clone()).end)
-        });
-        self.gpu.receive(result.view(), output, &pieces, |piece| {
-            if banded { compute(&mut upload, piece) } else { Ok(()) }
-        })
     }
 }

@@ -4,7 +4,7 @@
 use std::ops::Range;
 use std::sync::mpsc;
 
-use faltung_core::{Error, Filter, Layout, Problem, Result, View, ViewMut};
+use faltung_core::{Error, Filter, Layout, Pair, Problem, Result, View, ViewMut};
 
 use crate::driver::Slot;
 use crate::gpu::lock;
@@ -44,6 +44,23 @@ impl Piece {
         array.layout = layout;
         Ok(array)
     }
+}
+
+/// The unbroken stretches of `count` positions from `start` on, around an axis of `len`: their indices there, and
+/// among the positions.
+fn stretches(
+    start: i64,
+    count: usize,
+    len: usize,
+) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {
+    let mut done = 0;
+    std::iter::from_fn(move || {
+        let first =
+            (done < count).then(|| (start + done as i64).rem_euclid(len as i64) as usize)?;
+        let taken = (count - done).min(len - first);
+        done += taken;
+        Some((first..first + taken, done - taken..done))
+    })
 }
 
 /// A slot on loan from the device.
@@ -96,6 +113,18 @@ impl Drop for Lease<'_> {
 impl Gpu {
     fn copy_on_host(&self, from: View<'_>, to: ViewMut<'_>) -> Result<()> {
         self.cpu.plan(Problem::new(&Filter::copy(), from.layout(), to.layout())?)?.run(from, to)
+    }
+
+    /// Fills `to` with the pixels of `from` that start at `origin`, wrapping around its edges.
+    fn copy_window(&self, from: View<'_>, origin: Pair<i64>, mut to: ViewMut<'_>) -> Result<()> {
+        let (whole, window) = (from.layout().shape(), to.layout().shape());
+        for (rows, to_rows) in stretches(origin.y, window.height, whole.height) {
+            for (columns, to_columns) in stretches(origin.x, window.width, whole.width) {
+                let to = to.reborrow().crop(to_rows.clone(), to_columns)?;
+                self.copy_on_host(from.crop(rows.clone(), columns)?, to)?;
+            }
+        }
+        Ok(())
     }
 
     /// Starts a piece on its way to the host, behind the work queued so far.
@@ -168,6 +197,8 @@ impl Gpu {
 pub(crate) struct Upload<'a> {
     gpu: &'a Gpu,
     from: View<'a>,
+    /// The position in `from` of the first pixel. Positions outside it wrap around.
+    origin: Pair<i64>,
     to: DeviceView<'a>,
     pieces: Vec<Piece>,
     sent: usize,
@@ -177,24 +208,28 @@ pub(crate) struct Upload<'a> {
 impl<'a> Upload<'a> {
     pub(crate) fn new(gpu: &'a Gpu, from: View<'a>, to: DeviceView<'a>) -> Self {
         let leases = std::array::from_fn(|_| Lease::new(gpu));
-        Self { gpu, from, to, pieces: Piece::cut(to.layout), sent: 0, leases }
+        Self { gpu, from, origin: 0.into(), to, pieces: Piece::cut(to.layout), sent: 0, leases }
+    }
+
+    /// Sends a window of the host array, of the device array's size.
+    pub(crate) fn starting_at(self, origin: Pair<i64>) -> Self {
+        Self { origin, ..self }
     }
 
     /// Sends all that comes before a row of a plane. Work queued from now on sees it.
     pub(crate) fn send_before(&mut self, (plane, row): (usize, usize)) -> Result<()> {
-        let Self { gpu, from, to, .. } = *self;
+        let Self { gpu, from, origin, to, .. } = *self;
         while let Some(piece) = self.pieces.get(self.sent)
             && (piece.planes.start, piece.rows.start) < (plane, row)
         {
-            let from = from
-                .crop_planes(piece.planes.clone())?
-                .crop(piece.rows.clone(), 0..to.layout.shape().width)?;
+            let from = from.crop_planes(piece.planes.clone())?;
+            let origin = Pair { y: origin.y + piece.rows.start as i64, ..origin };
             let (to, driver) = (piece.of(to)?, &gpu.device.driver);
             let slot = self.leases[self.sent % IN_FLIGHT].ready(to.layout)?;
             // SAFETY: the slot is free and holds the piece, which is contiguous. The device memory exists in the
             // order of the GPU's stream, so the transfer is ordered within that.
             unsafe {
-                gpu.copy_on_host(from, ViewMut::from_raw(slot.memory, to.layout)?)?;
+                gpu.copy_window(from, origin, ViewMut::from_raw(slot.memory, to.layout)?)?;
                 if self.sent < IN_FLIGHT {
                     driver.order(gpu.stream, slot.stream)?;
                 }

@@ -23,8 +23,10 @@ impl Drop for Release {
 }
 
 impl Vm {
-    pub(crate) fn new(checked: bool) -> Self {
-        Self { machine: Arc::default(), checked }
+    pub(crate) fn new(checked: bool, memory_bytes: u64) -> Self {
+        let mut machine = Machine::new();
+        machine.set_memory_limit(memory_bytes);
+        Self { machine: Arc::new(machine.into()), checked }
     }
 }
 

@@ -7,14 +7,13 @@ mod weights;
 use std::fmt;
 use std::sync::Arc;
 
-use faltung_core::{DType, LayerProblem, Layout, Result, Shape, View, ViewMut, require};
+use faltung_core::{LayerProblem, Result, require};
 
 use crate::constants::Contents;
 use crate::driver::{self, Constants, Function};
 use crate::kernels::layer::{LayerArgs, TensorArgs};
 use crate::kernels::{CHUNK, Spec};
 use crate::memory::Allocation;
-use crate::staging::{Piece, Upload};
 use crate::{DeviceView, DeviceViewMut, Gpu};
 use schedule::{Launch, Scheduler, samples_a_launch};
 pub(crate) use weights::Packing;
@@ -179,26 +178,7 @@ impl LayerPlan {
     /// Applies the layer to the bytes of contiguous host tensors, and returns when the output is complete.
     pub fn run(&self, input: &[u8], output: &mut [u8]) -> Result<()> {
         self.problem.check_tensors(input, output)?;
-        // Rows of a few KiB let the transfers be cut into pieces.
-        let rows = |bytes: usize| {
-            let width = (1..=bytes.clamp(1, 1 << 14))
-                .rev()
-                .find(|&width| bytes.is_multiple_of(width))
-                .unwrap_or(1);
-            Shape::new(bytes / width, width)
-        };
-        let (from, to) = (rows(input.len()), rows(output.len()));
-        let on_device = |shape| self.gpu.allocate(Layout::interleaved(DType::U8, shape)?);
-        let (source, mut result) = (on_device(from)?, on_device(to)?);
-        Upload::new(&self.gpu, View::new(input, from)?, source.view())
-            .send_before((usize::MAX, 0))?;
-        self.run_on_device(source.view(), result.view_mut())?;
-        self.gpu.receive(
-            result.view(),
-            ViewMut::new(output, to)?,
-            &Piece::cut(result.layout()),
-            |_| Ok(()),
-        )
+        self.gpu.through_device(input, output, |from, to| self.run_on_device(from, to))
     }
 }
 

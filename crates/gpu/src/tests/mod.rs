@@ -3,6 +3,7 @@
 mod assembly;
 mod contract;
 mod layers;
+mod parts;
 mod spectral;
 mod tensor;
 mod transfers;
