@@ -29,6 +29,7 @@ mod target;
 pub use atomic::Destination;
 pub use codec::Output;
 pub use codec::fits::FitsHeader;
+pub use codec::npy::read_npy_header;
 pub use codec::tiff::TiffField;
 pub use color::Color;
 pub use error::{Error, Result};

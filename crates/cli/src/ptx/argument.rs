@@ -5,9 +5,9 @@ use std::io::{BufReader, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use faltung_io::Destination;
+use faltung_io::{Destination, read_npy_header};
 use faltung_vm::{Argument, Buffer, Machine, limits};
-use npyz::{DType, Endianness, NpyHeader, Order, TypeChar, WriteOptions, WriterBuilder};
+use npyz::{DType, Endianness, Order, TypeChar, WriteOptions, WriterBuilder};
 
 struct Description {
     dtype: DType,
@@ -54,7 +54,7 @@ fn is_plain(dtype: &DType) -> bool {
 
 fn read(path: &str) -> Result<(Description, Vec<u8>)> {
     let mut file = BufReader::new(File::open(path)?);
-    let header = NpyHeader::from_reader(&mut file)?;
+    let header = read_npy_header(&mut file)?;
     let description =
         Description { dtype: header.dtype(), shape: header.shape().into(), order: header.order() };
     let (expected, mut bytes) = (description.bytes()?, Vec::new());

@@ -1,4 +1,4 @@
-use std::io::SeekFrom;
+use std::io::{Read, SeekFrom};
 
 use npyz::{Endianness, NpyHeader, Order, TypeChar};
 
@@ -7,6 +7,11 @@ use super::{
 };
 use crate::sample::Kind;
 use crate::{Color, Error, Format, Header, Page, Result, Sample};
+
+/// NumPy's own limit on the text of a header.
+const MOST_HEADER_BYTES: u32 = 10_000;
+/// Enough for a record within a record.
+const MOST_NESTING: usize = 6;
 
 struct Npy {
     reader: Box<dyn Input>,
@@ -20,7 +25,7 @@ struct Npy {
 }
 
 pub(super) fn open(mut reader: Box<dyn Input>) -> Result<Opened> {
-    let description = NpyHeader::from_reader(&mut reader).map_err(Error::damaged)?;
+    let description = read_npy_header(&mut reader)?;
     let sample = sample(&description.dtype())?;
     let shape: Vec<usize> = description.shape().iter().map(|&side| side as usize).collect();
     require_bytes(&mut *reader, shape.iter().copied().chain([sample.size]))?;
@@ -30,6 +35,52 @@ pub(super) fn open(mut reader: Box<dyn Input>) -> Result<Opened> {
     let fortran = (description.order() == Order::Fortran).then_some(shape);
     let decoder = Box::new(Npy { reader, start, sample, header, fortran, content: vec![] });
     Ok(Opened { format: Format::Npy, access: Access::Random, pages, decoder })
+}
+
+/// Reads a `.npy` file up to its first sample.
+pub fn read_npy_header(mut reader: impl Read) -> Result<NpyHeader> {
+    let mut header = vec![0; 12];
+    reader.read_exact(&mut header)?;
+    let (start, len) = match header[..] {
+        [0x93, b'N', b'U', b'M', b'P', b'Y', 1, _, a, b, _, _] => {
+            (10, u32::from_le_bytes([a, b, 0, 0]))
+        }
+        [0x93, b'N', b'U', b'M', b'P', b'Y', _, _, a, b, c, d] => {
+            (12, u32::from_le_bytes([a, b, c, d]))
+        }
+        _ => return Err(Error::unsupported("not a .npy file")),
+    };
+    if !(2..=MOST_HEADER_BYTES).contains(&len) {
+        return Err(Error::damaged(format!("its header claims {len} bytes")));
+    }
+    header.resize(start + len as usize, 0);
+    reader.read_exact(&mut header[12..])?;
+    require_modest(&String::from_utf8_lossy(&header[start..]))
+        .ok_or_else(|| Error::damaged("its header is malformed, or describes an absurd array"))?;
+    NpyHeader::from_reader(&header[..]).map_err(Error::damaged)
+}
+
+/// The time of npyz's parser doubles with each level of brackets, and it multiplies a shape's sides unchecked.
+fn require_modest(mut text: &str) -> Option<()> {
+    let (mut depth, mut elements) = (0_usize, 1_u64);
+    while let Some(at) = text.find(|mark| "{[()]},:'\"".contains(mark)) {
+        match text[..at].trim() {
+            "" | "True" | "False" => {}
+            side => elements = elements.checked_mul(side.parse::<u64>().ok()?.max(1))?,
+        }
+        let mark = char::from(text.as_bytes()[at]);
+        text = &text[at + 1..];
+        match mark {
+            '{' if depth > 0 => return None,
+            '{' | '[' | '(' => {
+                (depth, elements) = ((depth < MOST_NESTING).then_some(depth + 1)?, 1)
+            }
+            '}' | ']' | ')' => depth = depth.checked_sub(1)?,
+            ',' | ':' => {}
+            quote => text = text.split_once(quote).filter(|(name, _)| !name.ends_with('\\'))?.1,
+        }
+    }
+    Some(())
 }
 
 impl Page {

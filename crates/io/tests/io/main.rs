@@ -1,6 +1,7 @@
 //! Files that the tests make themselves, read and written through the public interface.
 
 mod formats;
+mod fuzzed;
 mod kernel_text;
 mod metadata;
 mod reading;
