@@ -73,11 +73,21 @@ impl LayerPlan {
 
     /// Runs on host tensors of the planned shapes and the layer's type, and returns when the output is complete.
     pub fn run<T: Value>(&self, input: &[T], output: &mut [T]) -> Result<()> {
+        self.run_until(input, output, &|| false)
+    }
+
+    /// Like [`run`](Self::run), but on the CPU it can be stopped as by [`Plan::run_until`](crate::Plan::run_until).
+    pub fn run_until<T: Value>(
+        &self,
+        input: &[T],
+        output: &mut [T],
+        stop: &(dyn Fn() -> bool + Sync),
+    ) -> Result<()> {
         let real = self.problem.layer.real();
         require!(T::REAL == real, "the layer's weights are {real}, but the input is {}", T::REAL);
         let (input, output) = (bytemuck::cast_slice(input), bytemuck::cast_slice_mut(output));
         match &self.backend {
-            Backend::Cpu(plan) => plan.run(input, output),
+            Backend::Cpu(plan) => plan.run_until(input, output, stop),
             #[cfg(feature = "gpu")]
             Backend::Gpu(plan) => plan.run(input, output),
         }

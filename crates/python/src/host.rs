@@ -149,7 +149,7 @@ pub fn filter_host<'py>(
         if is_tiny {
             run(&|| false)?;
         } else {
-            detach_until_signal(py, run)?;
+            detach_until_signal(py, run)??;
         }
         Ok(Some(out))
     })

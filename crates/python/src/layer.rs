@@ -19,6 +19,7 @@ use crate::error::{Result, guard, invalid};
 use crate::host::{describe, require_writable};
 use crate::options::{both, count, is_sequence, named, pair};
 use crate::plans::{self, LAST_PLAN, THREADS, lock};
+use crate::signals::detach_until_signal;
 
 const RECENT_PLANS: usize = 8;
 const TYPE_NAMES: [(&str, Real); 3] =
@@ -75,11 +76,20 @@ fn four(shape: &[usize]) -> Result<[usize; 4]> {
 
 /// # Safety
 /// The arrays are contiguous, aligned host memory of `T`, and apart; the output is writable.
-unsafe fn run<T: Value>(plan: &LayerPlan, input: &Array, output: &Array) -> faltung::Result<()> {
+unsafe fn run<T: Value>(
+    plan: &LayerPlan,
+    input: &Array,
+    output: &Array,
+    stop: &(dyn Fn() -> bool + Sync),
+) -> faltung::Result<()> {
     // SAFETY: the caller's promise.
     unsafe {
         let input = slice::from_raw_parts(input.address as *const T, input.len());
-        plan.run(input, slice::from_raw_parts_mut(output.address as *mut T, output.len()))
+        plan.run_until(
+            input,
+            slice::from_raw_parts_mut(output.address as *mut T, output.len()),
+            stop,
+        )
     }
 }
 
@@ -211,9 +221,9 @@ impl Layer {
             if output.len() > 0 {
                 // SAFETY: the arrays are checked, and this frame keeps them alive. As with NumPy's own functions,
                 // keeping other threads off them is the caller's duty.
-                py.detach(|| unsafe {
-                    with_value!(self.layer.real(), run(&plan, &input, &output))
-                })?;
+                detach_until_signal(py, |stop| unsafe {
+                    with_value!(self.layer.real(), run(&plan, &input, &output, stop))
+                })??;
             }
             Ok(true)
         })

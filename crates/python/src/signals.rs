@@ -12,10 +12,10 @@ const INTERVAL: Duration = Duration::from_millis(100);
 
 /// Releases the GIL for `run`, which ends early once the function that it is given returns true. That happens
 /// when a signal's handler has raised an exception, which is then the result.
-pub fn detach_until_signal(
+pub fn detach_until_signal<T: Send>(
     py: Python<'_>,
-    run: impl FnOnce(&(dyn Fn() -> bool + Sync)) -> faltung::Result<()> + Send,
-) -> Result<()> {
+    run: impl FnOnce(&(dyn Fn() -> bool + Sync)) -> T + Send,
+) -> Result<T> {
     let state = Mutex::new((Instant::now(), None));
     let outcome = py.detach(|| {
         run(&|| {
@@ -29,6 +29,6 @@ pub fn detach_until_signal(
     });
     match state.into_inner().unwrap_or_else(PoisonError::into_inner).1 {
         Some(exception) => Err(exception.into()),
-        None => Ok(outcome?),
+        None => Ok(outcome),
     }
 }

@@ -8,6 +8,7 @@ use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 
 use crate::error::guard;
+use crate::signals::detach_until_signal;
 
 pyo3::import_exception!(faltung.vm, KernelError);
 
@@ -69,6 +70,7 @@ pub struct PtxModule {
 }
 
 impl PtxModule {
+    /// Never with the GIL held: a launch takes that to look for signals.
     fn machine(&self) -> MutexGuard<'_, Machine> {
         self.machine.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -80,6 +82,7 @@ impl PtxModule {
         launch: Launch,
         given: &[Given],
         printed: &mut String,
+        stop: &(dyn Fn() -> bool + Sync),
     ) -> Result<Vec<Option<Vec<u8>>>, Error> {
         let (kernel, mut machine, mut allocations) =
             (self.module.kernel(name)?, self.machine(), Vec::new());
@@ -87,11 +90,8 @@ impl PtxModule {
             let argument = |((bytes, _), address): (&Given, &Option<u64>)| {
                 address.map_or_else(|| bytes[..].into(), Argument::from)
             };
-            machine.launch(
-                kernel,
-                launch,
-                &given.iter().zip(&addresses).map(argument).collect::<Vec<_>>(),
-            )?;
+            let arguments: Vec<_> = given.iter().zip(&addresses).map(argument).collect();
+            machine.launch_until(kernel, launch, &arguments, stop)?;
             let change = |((old, _), address): (&Given, Option<u64>)| {
                 let mut new = old.to_vec();
                 address.map_or(Ok(()), |address| machine.read(address, &mut new))?;
@@ -137,26 +137,30 @@ impl PtxModule {
                 Launch::new(grid, block).shared_bytes(shared_bytes).checks(Checks::every(check));
             let (launch, mut printed) =
                 (steps.map_or(launch, |steps| launch.steps(steps)), String::new());
-            let changes = py.detach(|| self.run(name, launch, &arguments, &mut printed));
+            let changes = detach_until_signal(py, |stop| {
+                self.run(name, launch, &arguments, &mut printed, stop)
+            });
             if !printed.is_empty() {
                 py.import("sys")?.getattr("stdout")?.call_method1("write", (printed,))?;
             }
-            Ok(changes.map_err(exception)?)
+            Ok(changes?.map_err(exception)?)
         })
     }
 
-    fn read(&self, name: &str) -> PyResult<Vec<u8>> {
-        let mut machine = self.machine();
-        machine
-            .variable(&self.module, name)
-            .and_then(|variable| machine.download(variable))
-            .map_err(exception)
+    fn read(&self, py: Python<'_>, name: &str) -> PyResult<Vec<u8>> {
+        py.detach(|| {
+            let mut machine = self.machine();
+            let variable = machine.variable(&self.module, name);
+            variable.and_then(|variable| machine.download(variable)).map_err(exception)
+        })
     }
 
-    fn write(&self, name: &str, bytes: &[u8]) -> PyResult<()> {
-        let mut machine = self.machine();
-        let variable = machine.variable::<u8>(&self.module, name).map_err(exception)?;
-        // Too many bytes are a bad argument, and no lack of memory.
-        machine.write(variable, bytes).map_err(|error| PyValueError::new_err(error.to_string()))
+    fn write(&self, py: Python<'_>, name: &str, bytes: &[u8]) -> PyResult<()> {
+        py.detach(|| {
+            let mut machine = self.machine();
+            let variable = machine.variable::<u8>(&self.module, name).map_err(exception)?;
+            // Too many bytes are a bad argument, and no lack of memory.
+            machine.write(variable, bytes).map_err(|error| PyValueError::new_err(error.to_string()))
+        })
     }
 }

@@ -30,6 +30,9 @@ pub enum Error {
     /// The kernel went wrong while it ran.
     #[error(transparent)]
     Fault(#[from] Box<Fault>),
+    /// The caller ended a launch early.
+    #[error("the launch was interrupted")]
+    Interrupted,
 }
 
 impl Error {

@@ -155,9 +155,21 @@ impl Machine {
         launch: Launch,
         arguments: &[Argument],
     ) -> Result<u64, Error> {
+        self.launch_until(kernel, launch, arguments, &|| false)
+    }
+
+    /// Like [`launch`](Self::launch), but the calling thread asks `stop` now and then. Once that returns true, the
+    /// launch ends with [`Error::Interrupted`].
+    pub fn launch_until(
+        &mut self,
+        kernel: &Kernel,
+        launch: Launch,
+        arguments: &[Argument],
+        stop: &(dyn Fn() -> bool + Sync),
+    ) -> Result<u64, Error> {
         kernel.validate(&launch, arguments)?;
         let variables = self.instance(&kernel.image)?;
-        let grid = Grid::new(kernel, launch, arguments, &self.memory, &variables)?;
+        let grid = Grid::new(kernel, launch, arguments, &self.memory, &variables, stop)?;
         let result = exec::run(&grid, &mut self.history);
         self.output = grid.into_output();
         self.memory.end_launch().into_iter().for_each(|window| self.history.forget(window));

@@ -27,6 +27,7 @@ use self::blocks::{Block, Blocks, Queue};
 use self::moves::Values;
 use self::tiles::{Large, Small, Strided};
 use crate::scratch::{Scratch, Space, allocate};
+use crate::stop::Stop;
 use crate::{Cpu, SimdLevel, cost, pool};
 
 /// The estimates of the methods are in cycles, with two vector products in each.
@@ -123,7 +124,17 @@ impl LayerPlan {
 
     /// Computes the layer on the bytes of contiguous tensors, which are aligned for their values.
     pub fn run(&self, input: &[u8], output: &mut [u8]) -> Result<()> {
-        let problem = self.problem();
+        self.run_until(input, output, &|| false)
+    }
+
+    /// Like [`run`](Self::run), but the calling thread asks `stop` before each of its jobs.
+    pub fn run_until(
+        &self,
+        input: &[u8],
+        output: &mut [u8],
+        stop: &(dyn Fn() -> bool + Sync),
+    ) -> Result<()> {
+        let (problem, stop) = (self.problem(), Stop::new(stop));
         problem.check_tensors(input, output)?;
         if output.is_empty() {
             return Ok(());
@@ -146,6 +157,9 @@ impl LayerPlan {
             pool::share(queue.seats(), &|seat| {
                 let (scratch, mut last) = (scratch_of(seat), None);
                 queue.drain(seat, |index| {
+                    if !stop.allows(seat) {
+                        return;
+                    }
                     let (number, part) = (index / self.blocks.parts, index % self.blocks.parts);
                     let repeats_block = last.replace(number) == Some(number);
                     let block = self.blocks.block(number);
@@ -157,6 +171,7 @@ impl LayerPlan {
                 });
             });
         })?;
+        stop.outcome()?;
         if softmax {
             // SAFETY: both have the output's shape.
             unsafe { softmax::apply(&self.setup, sums, output) };

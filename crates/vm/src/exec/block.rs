@@ -28,6 +28,8 @@ pub struct Block<'a> {
     /// Taken on this host thread, and how many of them the launch has been told of.
     steps: u64,
     steps_reported: u64,
+    /// Whether this host thread made the launch.
+    is_caller: bool,
 }
 
 impl Block<'_> {
@@ -61,6 +63,9 @@ impl Block<'_> {
 
     #[cold]
     fn report_steps(&mut self) -> bool {
+        if self.is_caller {
+            self.grid.ask_caller();
+        }
         let new = self.steps - std::mem::replace(&mut self.steps_reported, self.steps);
         self.grid.steps.fetch_add(new, Relaxed) + new <= self.grid.launch.steps
             && self.number < self.grid.faulted_block.load(Relaxed)
@@ -88,7 +93,7 @@ pub struct Worker<'a> {
 }
 
 impl<'a> Worker<'a> {
-    pub fn new(grid: &'a Grid<'a>, checker: Option<Checker<'a>>) -> Option<Self> {
+    pub fn new(grid: &'a Grid<'a>, checker: Option<Checker<'a>>, is_caller: bool) -> Option<Self> {
         let threads = grid.launch.block.count() as usize;
         let groups = (0..threads)
             .step_by(LANES)
@@ -104,6 +109,7 @@ impl<'a> Worker<'a> {
             position: [0; 3],
             steps: 0,
             steps_reported: 0,
+            is_caller,
         };
         Some(Self { block, groups })
     }

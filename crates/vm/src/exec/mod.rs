@@ -12,9 +12,11 @@ mod print;
 mod registers;
 mod spaces;
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Mutex, OnceLock, PoisonError};
+use std::time::Duration;
 
 use crate::check::{Checker, History};
 use crate::error::{Error, Fault, FaultKind, Site};
@@ -77,7 +79,12 @@ pub struct Grid<'a> {
     output: Mutex<Vec<u8>>,
     /// Host threads.
     workers: u64,
+    stop: &'a (dyn Fn() -> bool + Sync),
+    interrupted: AtomicBool,
 }
+
+/// How often the caller is asked whether to stop, while its thread has no block to run.
+const IDLE_INTERVAL: Duration = Duration::from_millis(20);
 
 fn out_of_memory() -> Error {
     Error::Memory("the host is out of memory".into())
@@ -97,6 +104,7 @@ impl<'a> Grid<'a> {
         arguments: &'a [Argument],
         memory: &'a Memory,
         variables: &'a [u64],
+        stop: &'a (dyn Fn() -> bool + Sync),
     ) -> Result<Self, Error> {
         let parameter_bytes = kernel.parameters().last().map_or(0, |last| last.offset + last.bytes);
         let parameters = Words::new(parameter_bytes as usize).ok_or_else(out_of_memory)?;
@@ -118,6 +126,8 @@ impl<'a> Grid<'a> {
             strong: Mutex::default(),
             output: Mutex::default(),
             workers: workers(&launch),
+            stop,
+            interrupted: false.into(),
         })
     }
 
@@ -129,9 +139,17 @@ impl<'a> Grid<'a> {
         self.program.dynamic_shared_offset + self.launch.shared_bytes
     }
 
+    /// For the calling thread only. To stop, every block gives up as if an earlier one had faulted.
+    fn ask_caller(&self) {
+        if (self.stop)() {
+            self.interrupted.store(true, Relaxed);
+            self.faulted_block.store(0, Relaxed);
+        }
+    }
+
     /// Runs blocks until none is left. They start in order, so a block may wait for an earlier one.
-    fn work(&self, checker: Option<Checker>) -> Result<Option<Box<Trap>>, Error> {
-        let mut worker = Worker::new(self, checker).ok_or_else(out_of_memory)?;
+    fn work(&self, checker: Option<Checker>, is_caller: bool) -> Result<Option<Box<Trap>>, Error> {
+        let mut worker = Worker::new(self, checker, is_caller).ok_or_else(out_of_memory)?;
         // Neighbouring blocks use neighbouring memory, so a worker takes several at once.
         let count = self.launch.grid.count();
         let batch = (count / self.workers / 32).clamp(1, 16);
@@ -190,23 +208,29 @@ pub fn run(grid: &Grid, history: &mut History) -> Result<u64, Error> {
     let outcomes = if checks == Checks::NONE {
         // Threads of its own, not a pool: blocks may spin, and a pool would not survive a `fork`.
         std::thread::scope(|scope| {
-            let spawn =
-                |_| std::thread::Builder::new().spawn_scoped(scope, || grid.work(None)).ok();
+            let (busy, all_done) = mpsc::channel::<()>();
+            let spawn = move |_| {
+                let busy = busy.clone();
+                let help = move || (grid.work(None, false), drop(busy)).0;
+                std::thread::Builder::new().spawn_scoped(scope, help).ok()
+            };
             let helpers: Vec<_> = (1..grid.workers).filter_map(spawn).collect();
-            let own = grid.work(None);
+            let own = grid.work(None, true);
+            while all_done.recv_timeout(IDLE_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+                grid.ask_caller();
+            }
             let joined = helpers.into_iter().map(|helper| {
                 helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
             });
             joined.chain([own]).collect()
         })
     } else {
-        vec![grid.work(Some(Checker::new(
-            checks,
-            &grid.program.ops,
-            history,
-            grid.memory.available(),
-        )))]
+        let checker = Checker::new(checks, &grid.program.ops, history, grid.memory.available());
+        vec![grid.work(Some(checker), true)]
     };
+    if grid.interrupted.load(Relaxed) {
+        return Err(Error::Interrupted);
+    }
     let traps =
         outcomes.into_iter().filter_map(Result::transpose).collect::<Result<Vec<_>, _>>()?;
     // A block that waits for one that faulted runs out of steps, but is not the cause.
