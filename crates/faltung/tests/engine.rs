@@ -1,5 +1,6 @@
 //! The engine as its users see it, on every device that is here.
 
+mod common;
 mod engine {
     pub mod bad_input;
     pub mod layers;
@@ -8,16 +9,4 @@ mod engine {
     pub mod transforms;
 }
 
-use faltung::{Device, Engine};
-
-fn engines() -> Vec<Engine> {
-    faltung::devices().into_iter().map(|(device, _)| Engine::open(device).unwrap()).collect()
-}
-
-/// The first real GPU. A test that needs one says so when there is none, past the harness's capture.
-fn real_gpu(test: &str) -> Option<Engine> {
-    use std::io::Write;
-    let mut stderr = std::io::stderr();
-    let skipped = |why: &_| writeln!(stderr, "SKIPPED {test} on a real GPU: {why}").unwrap();
-    Engine::open(Device::Cuda(0)).inspect_err(skipped).ok()
-}
+use common::{engines, real_gpu};

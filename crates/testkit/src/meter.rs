@@ -1,7 +1,8 @@
-//! Measures and rations the memory of one thread.
+//! Measures and rations the memory of one thread, and measures that of the process.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
+use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
 use std::thread;
 
 /// The bytes that some work has asked for.
@@ -18,6 +19,9 @@ thread_local! {
     static USAGE: Cell<Usage> = const { Cell::new(Usage::NONE) };
     static LARGEST_GRANTED: Cell<usize> = const { Cell::new(usize::MAX) };
 }
+
+static BLOCKS: AtomicIsize = AtomicIsize::new(0);
+static BYTES: AtomicIsize = AtomicIsize::new(0);
 
 impl Usage {
     const NONE: Self = Self { total: 0, peak: 0, held: 0 };
@@ -39,6 +43,8 @@ impl Usage {
     }
 
     fn record(bytes: isize) {
+        BLOCKS.fetch_add(bytes.signum(), Relaxed);
+        BYTES.fetch_add(bytes, Relaxed);
         let Self { total, peak, held } = USAGE.get();
         let (total, held) = (total.saturating_add(bytes.max(0) as usize), held + bytes);
         USAGE.set(Self { total, peak: peak.max(held.max(0) as usize), held });
@@ -48,6 +54,13 @@ impl Usage {
 /// The system's allocator, which keeps each thread's [`Usage`].
 #[derive(Debug)]
 pub struct Meter;
+
+impl Meter {
+    /// The allocations that all threads hold now, and their bytes.
+    pub fn held() -> [isize; 2] {
+        [BLOCKS.load(Relaxed), BYTES.load(Relaxed)]
+    }
+}
 
 fn grant(layout: Layout, allocate: impl FnOnce() -> *mut u8) -> *mut u8 {
     let memory =

@@ -1,11 +1,12 @@
 //! Host arrays that are larger than the device's memory.
 
-use faltung_core::{Border, DType, Error, Method, Nan, Problem, Shape};
+use faltung_core::{Border, DType, Error, Layout, Method, Nan, Problem, Shape};
+use faltung_testkit::layer::LayerCase;
 use faltung_testkit::{Case, Data, Family, Limits, Rng, Weights};
 use rayon::prelude::*;
 
 use super::contract::random_cases;
-use super::small_target;
+use super::{check_from_host, small_target};
 use crate::{Arch, Gpu};
 
 /// Checks a case on the smallest of some machines that can run it. Returns whether that had less memory than the
@@ -81,4 +82,32 @@ fn a_kernel_that_reads_more_than_fits_is_an_error() {
     let plan =
         gpu.plan(Problem::new(&case.filter(), input.layout, output.layout).unwrap()).unwrap();
     assert!(matches!(plan.run(input.view(), output.view_mut()), Err(Error::OutOfMemory(_))));
+}
+
+#[test]
+fn calls_that_ran_out_of_memory_leave_none_behind() {
+    const MEMORY: usize = 1 << 20;
+    let gpu = Gpu::vm_with_memory(small_target(Arch::Sm80), false, MEMORY as u64);
+    let ballast = |bytes| gpu.allocate(Layout::interleaved(DType::U8, Shape::new(1, bytes))?);
+    let filter = Case::new(DType::F32, Shape::new(30, 30), Weights::mean(40, 40));
+    let (filter, layer) =
+        (Case { nan: Nan::Interpolate, ..filter }, LayerCase::new([1, 8, 12, 12], 8, (3, 3)));
+    let plan = gpu.plan_layer(layer.problem()).unwrap();
+    let free = (0..=MEMORY).rev().step_by(4).find(|&bytes| ballast(bytes).is_ok()).unwrap();
+
+    // Each size of the remainder fails at a later allocation.
+    for left in (0..9000).step_by(1000) {
+        let _ballast = ballast(free - left).unwrap();
+        let (input, mut output) = (filter.input(), filter.blank_output());
+        let problem = Problem::new(&filter.filter(), input.layout, output.layout).unwrap();
+        let filtered = gpu.plan(problem).unwrap().run(input.view(), output.view_mut());
+        let (x, mut y) = ([0_f32; 8 * 12 * 12], [0_f32; 8 * 12 * 12]);
+        let layered = plan.run(bytemuck::cast_slice(&x), bytemuck::cast_slice_mut(&mut y));
+        for outcome in [filtered, layered] {
+            assert!(matches!(outcome, Err(Error::OutOfMemory(_))), "{left}: {outcome:?}");
+        }
+    }
+    check_from_host(&gpu, &filter);
+    layer.check(|_, x, y| plan.run(x, y));
+    ballast(free).unwrap();
 }
