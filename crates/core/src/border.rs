@@ -80,7 +80,12 @@ impl Fold {
         } else if self.clamp {
             index.min(self.len - 1).max(0)
         } else {
-            let position = index.rem_euclid(self.period);
+            // Most borders are within one period, which spares a division.
+            let position = match if index < 0 { index + self.period } else { index } {
+                near if (0..self.period).contains(&near) => near,
+                _ if index > 0 && index - self.period < self.period => index - self.period,
+                _ => index.rem_euclid(self.period),
+            };
             if position < self.len { position } else { self.mirror - position }
         };
         Some(source as usize)

@@ -49,6 +49,7 @@ impl DType {
     }
 
     /// Bytes per element.
+    #[inline]
     pub const fn size(self) -> usize {
         with_element!(self, T => size_of::<T>())
     }

@@ -55,9 +55,14 @@ pub fn median_is_above(above: usize, count: usize) -> bool {
 
 /// Whether the first round is always enough, whatever the input holds.
 pub fn is_tame(problem: &Problem, recipe: &Recipe) -> bool {
+    recipe.exact || has_tame_bytes(problem)
+}
+
+/// Whether all that is read is so close to the ordinary level that any output can afford its rounding errors.
+pub(crate) fn has_tame_bytes(problem: &Problem) -> bool {
     // The median of a non-zero integer image is at least 1, which puts 8-bit values close to its level.
     let cval_allowed = if problem.output().dtype().size() == 1 { 255.0 } else { 0.0 };
-    recipe.exact || problem.input().dtype().size() == 1 && problem.cval().abs() <= cval_allowed
+    problem.input().dtype().size() == 1 && problem.cval().abs() <= cval_allowed
 }
 
 /// The rules for one pass of one recipe.

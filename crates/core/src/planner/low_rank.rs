@@ -2,6 +2,7 @@
 
 use super::{fits_f32, keep_normal, needs_f64_bound};
 use crate::analysis::{all_whole, l1_norm, uniform_weight};
+use crate::spectral::has_tame_bytes;
 use crate::{Algorithm, Arithmetic, DType, Problem, Recipe};
 
 /// One outer product.
@@ -58,9 +59,7 @@ pub(super) fn recipe(problem: &Problem) -> Option<Recipe> {
         && (all_whole(&weights) || uniform_weight(kernel).is_some());
     let mut terms = approximate(&weights, kernel.columns(), residual).filter(|_| !must_be_exact)?;
     // Bytes are never far above the image's ordinary level, so terms may cancel where the kernel has a zero.
-    let (low, high) = problem.input().dtype().range();
-    let is_tame = high - low == 255.0 && (low..=high).contains(&problem.cval());
-    if !is_tame && !has_footprint(&terms, &weights, kernel.columns()) {
+    if !has_tame_bytes(problem) && !has_footprint(&terms, &weights, kernel.columns()) {
         return None;
     }
 
