@@ -18,7 +18,7 @@ impl Copier {
         let elements =
             if input.packed && output.packed && x.stride == 1 { 1 << 15 } else { 1 << 9 };
         let wishes = Wishes {
-            columns: elements / channels,
+            columns: Some(elements / channels),
             block_rows: 1,
             extra_rows: 1.0,
             extra_columns: 256.0,

@@ -6,6 +6,7 @@ use faltung_core::{Algorithm, Arithmetic, DType, Problem, Recipe};
 
 use crate::grid::{Grid, Side};
 use crate::plan::oriented;
+use crate::rows::{Joiner, Joint};
 use crate::vector::VECTORS;
 use crate::{Cpu, boxed, fft, sweep};
 
@@ -26,7 +27,7 @@ const MEMORY_CORES: f64 = 6.0;
 impl Costs for Cpu {
     /// The thread count scales every candidate by the same law, which keeps their order.
     fn seconds(&self, problem: &Problem, candidate: &Recipe) -> f64 {
-        let (compute, memory) = one_core(self, problem, candidate);
+        let (compute, memory, _) = one_core(self, problem, candidate);
         let threads = self.threads() as f64;
         let alone = compute + memory;
         let shared = compute / threads + memory / threads.min(MEMORY_CORES);
@@ -38,10 +39,10 @@ impl Costs for Cpu {
     }
 }
 
-/// The seconds that a recipe would take one thread.
-pub(crate) fn alone(cpu: &Cpu, problem: &Problem, recipe: &Recipe) -> f64 {
-    let (compute, memory) = one_core(cpu, problem, recipe);
-    compute + memory
+/// The seconds that a recipe would take one thread, and how rows are joined for that.
+pub(crate) fn alone(cpu: &Cpu, problem: &Problem, recipe: &Recipe) -> (f64, Option<Joint>) {
+    let (compute, memory, joint) = one_core(cpu, problem, recipe);
+    (compute + memory, joint)
 }
 
 /// How many threads so many seconds of work are worth.
@@ -98,29 +99,71 @@ pub(crate) fn conversion(grid: &Grid, side: Side, sums: DType) -> f64 {
 }
 
 /// The seconds that one core spends computing, and moving the arrays, which is the same for every recipe.
-fn one_core(cpu: &Cpu, problem: &Problem, recipe: &Recipe) -> (f64, f64) {
+fn one_core(cpu: &Cpu, problem: &Problem, recipe: &Recipe) -> (f64, f64, Option<Joint>) {
     let (input, output) = (problem.input(), problem.output());
     let bytes = output.shape().len() as f64 * (input.dtype().size() + output.dtype().size()) as f64;
     let memory = bytes / CORE_BANDWIDTH;
-    let compute = match recipe.algorithm {
-        Algorithm::SeparableFft { .. } => f64::INFINITY,
-        _ if output.shape().is_empty() => 0.0,
-        Algorithm::Copy => 0.0,
-        Algorithm::Fft { .. } => (fft::seconds(problem, recipe, cpu.level()) - memory).max(0.0),
+    let (compute, joint) = match recipe.algorithm {
+        Algorithm::SeparableFft { .. } => (f64::INFINITY, None),
+        _ if output.shape().is_empty() => (0.0, None),
+        Algorithm::Copy => (0.0, None),
+        Algorithm::Fft { .. } => {
+            ((fft::seconds(problem, recipe, cpu.level()) - memory).max(0.0), None)
+        }
         _ => in_strips(cpu, problem, recipe),
     };
-    (compute, memory)
+    (compute, memory, joint)
 }
 
-/// The seconds of computing for the methods that sweep down strips.
-fn in_strips(cpu: &Cpu, problem: &Problem, recipe: &Recipe) -> f64 {
+/// The seconds of computing for the methods that sweep down strips, with rows joined if that is quicker.
+fn in_strips(cpu: &Cpu, problem: &Problem, recipe: &Recipe) -> (f64, Option<Joint>) {
     let grid = &Grid::new(problem).with_long_rows();
     let recipe = &*oriented(recipe, grid);
+    let is_box = recipe.algorithm == Algorithm::Box;
+    let pace = if is_box { boxed::pace(grid, problem, recipe) } else { sweep::pace(grid, recipe) };
+    let single = row_by_row(cpu, grid, recipe, pace);
+    let joined = Joint::new(grid, cpu.level().bytes()).and_then(|joint| {
+        let pace = if is_box { boxed::joined_pace(grid, problem, recipe)? } else { pace };
+        Some((joined(cpu, grid, joint, pace), Some(joint)))
+    });
+    let (plane, joint) = joined.filter(|&(joined, _)| joined < single).unwrap_or((single, None));
+    (1e-9 * plane * grid.planes.div_ceil(grid.group) as f64, joint)
+}
+
+/// The input rows that a plane reads, if it starts so many times.
+fn rows_read(grid: &Grid, starts: usize) -> f64 {
+    (grid.y.output - starts) as f64 * grid.advance() as f64 + starts as f64 * grid.y.taps as f64
+}
+
+/// The nanoseconds for a plane whose rows are joined.
+fn joined(cpu: &Cpu, grid: &Grid, joint: Joint, Pace { read, written }: Pace) -> f64 {
+    let (rows, phases) = (grid.y.output, grid.phases.count.min(grid.y.output));
+    let batches = (phases * rows.div_ceil(phases).div_ceil(joint.rows)).min(rows);
+    let vectors = (joint.pitch * 4) as f64 / cpu.level().bytes() as f64;
+    let stored = (grid.x.output * grid.elements()) as f64
+        * if grid.output.packed {
+            0.4 * grid.output.dtype.size() as f64 / cpu.level().bytes() as f64
+        } else {
+            0.3
+        };
+    let row_read = read * vectors + 1.5 + 0.6 * Joiner::moves(cpu.level(), grid, joint);
+    row_read * rows_read(grid, batches)
+        + (written * vectors + 1.0 + stored) * rows as f64
+        + 150.0 * batches as f64
+}
+
+/// The nanoseconds for a plane whose rows are not.
+fn row_by_row(
+    cpu: &Cpu,
+    grid: &Grid,
+    recipe: &Recipe,
+    Pace { mut read, mut written }: Pace,
+) -> f64 {
     // What a row costs however short it is, and the stride of the pixels that its reader takes.
-    let (Pace { mut read, mut written }, row, stride) = match recipe.algorithm {
-        Algorithm::Box => (boxed::pace(grid, problem, recipe), 28.0, 1),
-        Algorithm::Direct { .. } => (sweep::pace(grid, recipe), 12.0, grid.x.stride),
-        _ => (sweep::pace(grid, recipe), 20.0, grid.x.stride),
+    let (row, stride) = match recipe.algorithm {
+        Algorithm::Box => (28.0, 1),
+        Algorithm::Direct { .. } => (18.0, grid.x.stride),
+        _ => (28.0, grid.x.stride),
     };
     if !grid.input.packed || stride > 1 {
         read +=
@@ -129,11 +172,9 @@ fn in_strips(cpu: &Cpu, problem: &Problem, recipe: &Recipe) -> f64 {
     if !grid.output.packed {
         written += GATHER;
     }
-    let (rows, phases) = (grid.y.output as f64, grid.phases.count.min(grid.y.output) as f64);
-    let rows_read = (rows - phases) * grid.advance() as f64 + phases * grid.y.taps as f64;
+    let rows_read = rows_read(grid, grid.phases.count.min(grid.y.output));
     let block = VECTORS * cpu.level().bytes() / 4;
     let vectors =
         VECTORS as f64 * (grid.x.output as f64 * grid.channels as f64 / block as f64).ceil();
-    let plane = (read * rows_read + written * rows) * vectors + row * rows_read;
-    1e-9 * plane * grid.planes.div_ceil(grid.group) as f64
+    (read * rows_read + written * grid.y.output as f64) * vectors + row * rows_read
 }

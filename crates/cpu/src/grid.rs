@@ -1,6 +1,7 @@
 //! The problem as the loops see it: strides in bytes, and rows in the order of a sweep.
 
 use std::ops::Range;
+use std::ptr::null;
 
 use faltung_core::{Axis, DType, Fold, Layout, Problem, Shape, gcd};
 
@@ -83,7 +84,7 @@ impl Phases {
 }
 
 /// A row of fewer elements costs more to start than to compute, so longer ones are gathered from elsewhere.
-const SHORT_ROW: usize = 32;
+const SHORT_ROW: usize = 8;
 /// The planes that make up one row of a stack of small images.
 const GROUP: usize = 16;
 
@@ -153,7 +154,7 @@ impl Grid {
         }
 
         let is_short = x.output * channels < SHORT_ROW;
-        let transposed = is_short && y.output >= 8 * SHORT_ROW;
+        let transposed = is_short && y.output >= 32 * SHORT_ROW;
         let group = if is_short && !transposed && planes >= GROUP { GROUP } else { 1 };
         if transposed {
             (y, x) = (x, y);
@@ -226,17 +227,45 @@ impl Grid {
     /// The start of the input row with this number, or `None` where it is all `cval`.
     #[inline]
     pub fn input_row(&self, arrays: Arrays, tile: &Tile, number: usize) -> Option<*const u8> {
+        let row = self.fold.source(self.position(tile, number))?;
+        let offset = tile.plane as isize * self.input.plane + row as isize * self.input.row;
+        Some(arrays.input.wrapping_offset(offset))
+    }
+
+    /// The starts of every `step`-th input row from the number `first` on; null where a row is all `cval`.
+    #[inline]
+    pub fn input_rows(
+        &self,
+        arrays: Arrays,
+        tile: &Tile,
+        first: usize,
+        step: usize,
+        rows: &mut [*const u8],
+    ) {
+        let (Axis { taps, dilation, .. }, pitch) = (self.y, self.input.row);
+        let plane = arrays.input.wrapping_offset(tile.plane as isize * self.input.plane);
+        let (advance, fold) = (self.phases.advance, self.fold);
+        // Where numbers skip rows, a step is whole windows.
+        let points = if advance > taps { step / taps * advance } else { step };
+        let mut position = self.position(tile, first);
+        for row in rows {
+            *row = fold
+                .source(position)
+                .map_or(null(), |row| plane.wrapping_offset(row as isize * pitch));
+            position = position.wrapping_add(points.wrapping_mul(dilation) as i64);
+        }
+    }
+
+    /// The position of the input row with this number.
+    #[inline]
+    fn position(&self, tile: &Tile, number: usize) -> i64 {
         let Axis { taps, dilation, .. } = self.y;
         let point = match self.phases.advance {
             advance if advance > taps => number / taps * advance + number % taps,
             _ => number,
         };
         // A block's spare rows may lie anywhere, even so far out that this wraps; any row will do for them.
-        let position =
-            self.y.position(tile.phase, 0).wrapping_add(point.wrapping_mul(dilation) as i64);
-        let row = self.fold.source(position)?;
-        let offset = tile.plane as isize * self.input.plane + row as isize * self.input.row;
-        Some(arrays.input.wrapping_offset(offset))
+        self.y.position(tile.phase, 0).wrapping_add(point.wrapping_mul(dilation) as i64)
     }
 
     /// The tile's first output in a row of its phase.

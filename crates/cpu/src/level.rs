@@ -76,6 +76,11 @@ impl SimdLevel {
         vectorized!(self, simd => of(simd))
     }
 
+    /// Whether it can reorder a vector's bytes at will, as SSE2 cannot.
+    pub(crate) fn shuffles(self) -> bool {
+        self.bytes() > 16 || cfg!(target_arch = "aarch64")
+    }
+
     fn name(self) -> &'static str {
         match self.bytes() {
             64 => "AVX-512",

@@ -10,6 +10,7 @@ use faltung_core::{Algorithm, Arithmetic, Problem, Recipe, Result, View, ViewMut
 use crate::copy::Copier;
 use crate::grid::{Arrays, Grid, Strip, Tile};
 use crate::missing::Division;
+use crate::rows::Joint;
 use crate::scratch::{Scratch, Space};
 use crate::stop::Stop;
 use crate::tiling::{Tiling, Wishes};
@@ -46,11 +47,19 @@ pub(crate) struct Setup {
     seconds: f64,
     /// The rule for the writer, where missing pixels are interpolated.
     pub division: Option<Division>,
+    /// How rows are joined, where that is quicker than taking them one by one.
+    pub joint: Option<Joint>,
 }
 
 impl Setup {
     pub fn tiling(&self, wishes: Wishes) -> Tiling {
         Tiling::new(&self.grid, wishes, self.threads, self.seconds)
+    }
+
+    /// Bands of whole rows, for a method that joins them.
+    pub fn bands(&self, block_rows: usize) -> Tiling {
+        let extra_rows = self.grid.y.taps as f64 * 0.6;
+        self.tiling(Wishes { columns: None, block_rows, extra_rows, extra_columns: 0.0 })
     }
 }
 
@@ -81,7 +90,7 @@ pub struct Plan {
 
 impl Plan {
     pub(crate) fn new(cpu: &Cpu, problem: Problem, recipe: Recipe) -> Result<Self> {
-        let seconds = cost::alone(cpu, &problem, &recipe);
+        let (seconds, joint) = cost::alone(cpu, &problem, &recipe);
         let threads = cost::threads(cpu, seconds);
         let division = problem
             .interpolates()
@@ -90,6 +99,7 @@ impl Plan {
             .map(Division::from);
         let setup = |grid| Setup {
             division,
+            joint,
             grid,
             level: cpu.level(),
             space: Space::default(),

@@ -35,12 +35,7 @@ impl Space {
     pub fn reserve(&mut self, rows: usize, len: usize, size: usize) -> Buffer {
         // An odd number of lines spreads the rows over all sets of the cache.
         let lines = len.saturating_mul(size).saturating_add(SLACK).div_ceil(LINE) | 1;
-        self.pitched(rows, lines.saturating_mul(LINE))
-    }
-
-    /// Makes room for `rows` rows that lie exactly `pitch` bytes apart, which are whole cache lines.
-    pub fn pitched(&mut self, rows: usize, pitch: usize) -> Buffer {
-        let buffer = Buffer { start: self.bytes, pitch, rows };
+        let buffer = Buffer { start: self.bytes, pitch: lines.saturating_mul(LINE), rows };
         self.bytes = self.bytes.saturating_add(buffer.pitch.saturating_mul(rows));
         buffer
     }

@@ -6,7 +6,8 @@ use crate::grid::{Grid, Strip, Tile};
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Wishes {
     /// The most columns in a strip; it may always have as many as hold [`GRAIN`] elements, or four times that.
-    pub columns: usize,
+    /// `None` keeps rows whole.
+    pub columns: Option<usize>,
     /// The rows that are computed together. Bands are whole blocks, so that none is wasted.
     pub block_rows: usize,
     /// What starting a tile costs, in rows of output.
@@ -65,7 +66,8 @@ impl Tiling {
             }
         };
         // Rounding a strip up to the grain must not take it past the wish.
-        let fewest = cut(columns.div_ceil((wishes.columns / grain * grain).max(grain)), 1);
+        let widest = wishes.columns.map_or(columns, |most| (most / grain * grain).max(grain));
+        let fewest = cut(columns.div_ceil(widest), 1);
         if threads == 1 {
             return fewest;
         }
@@ -78,7 +80,9 @@ impl Tiling {
             tile * (tiling.count.div_ceil(threads) as f64 + 0.4)
         };
         let mut best = fewest.clone();
-        for strips in [1, 2, 3, 4, 6, 8, 16].map(|factor| fewest.strips * factor) {
+        let factors: &[usize] =
+            if wishes.columns.is_some() { &[1, 2, 3, 4, 6, 8, 16] } else { &[1] };
+        for strips in factors.iter().map(|factor| fewest.strips * factor) {
             let across = cut(strips, 1).count;
             for rounds in [1, 2, 3, 4, 8, 16] {
                 let candidate = cut(strips, (rounds * threads / across).max(1));

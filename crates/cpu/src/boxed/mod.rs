@@ -3,6 +3,7 @@
 mod across;
 mod add;
 mod blocks;
+mod joined;
 mod running;
 mod scan;
 
@@ -14,6 +15,7 @@ use faltung_core::{Arithmetic, Axis, Border, DType, Problem, Recipe};
 use self::across::Across;
 use self::add::Mean;
 use self::blocks::Blocks;
+use self::joined::JoinedBox;
 use self::running::Running;
 use crate::convert::{Conversion, fill, gather_pixels};
 use crate::cost::{self, Pace};
@@ -138,14 +140,32 @@ pub(crate) fn pace(grid: &Grid, problem: &Problem, recipe: &Recipe) -> Pace {
     Pace { read: read * grid.x.stride as f64, written: written * width }
 }
 
+/// The pace on [joined](crate::rows::Joint) rows, if they can be.
+pub(crate) fn joined_pace(grid: &Grid, problem: &Problem, recipe: &Recipe) -> Option<Pace> {
+    let (sums, Grid { x, y, .. }) = (sum_types(grid, problem, recipe).1, grid);
+    let vectors = sums.size() as f64 / 4.0;
+    let finish = cost::conversion(grid, grid.output, sums);
+    let [down, across] = [y, x].map(|axis| across::nanoseconds(axis.taps, false));
+    let across = across.min(across::nanoseconds(x.taps, sums == DType::I32));
+    (x.stride == 1 && y.stride == 1).then_some(Pace {
+        read: vectors * (0.3 + 0.3 * down),
+        written: vectors * (0.7 * down + across + finish),
+    })
+}
+
 pub(crate) fn build(setup: &mut Setup, problem: &Problem, recipe: &Recipe) -> Built {
     let Grid { y, x, channels, .. } = setup.grid;
     let types @ (down, across) = sum_types(&setup.grid, problem, recipe);
+    // Scaling first keeps sums of huge values finite; whole numbers are scaled last, to round once.
+    let scales = if recipe.exact { (1.0, recipe.scale) } else { (recipe.scale, 1.0) };
+    if let Some(joint) = setup.joint {
+        return (setup.bands(1), Box::new(JoinedBox::new(setup, joint, across, scales)));
+    }
     // Integers keep no prefixes and suffixes.
     let line_bytes = LINE_BYTES * if down.is_integer() { 3 } else { 1 };
     let positions = (line_bytes / across.size() / channels).max(6 * x.reach());
     let tiling = setup.tiling(Wishes {
-        columns: positions / x.stride,
+        columns: Some(positions / x.stride),
         block_rows: 1,
         extra_rows: y.taps as f64 * if down.is_integer() { 0.2 } else { 0.5 },
         extra_columns: (x.reach() / x.stride) as f64,
@@ -153,8 +173,6 @@ pub(crate) fn build(setup: &mut Setup, problem: &Problem, recipe: &Recipe) -> Bu
     let widest = Reach::new(&x, 0..tiling.strip);
     let summed = if tiling.strip == x.output { &widest.summed } else { &widest.read };
     let summed = (summed.end - summed.start) as usize;
-    // Scaling first keeps sums of huge values finite; whole numbers are scaled last, to round once.
-    let scales = if recipe.exact { (1.0, recipe.scale) } else { (recipe.scale, 1.0) };
     let worker: Box<dyn Worker> = if down.is_integer() {
         let down = Running::new(setup, summed, down);
         Box::new(BoxSum::new(setup, down, tiling.strip, types, scales))
@@ -190,7 +208,13 @@ impl<D: Down> BoxSum<D> {
                     Conversion::new(setup.level, columns, dtype, 1.0),
                 )
             }),
-            across: Across::new(setup, read, dtype, subtracts),
+            across: Across::new(
+                setup,
+                (x.taps, x.dilation.saturating_mul(channels)),
+                read,
+                dtype,
+                subtracts,
+            ),
             reach: setup.space.table::<Reach>(1),
             offsets: [read, kept].map(|len| setup.space.table::<isize>(len / channels)),
             kept: setup.space.reserve(1, kept, dtype.size()),

@@ -5,10 +5,10 @@ use std::slice;
 
 use faltung_core::{Axis, Border, DType, with_element};
 
+use super::intake::Intake;
 use super::shuffle::Shuffle;
-use crate::convert::{Conversion, fill};
+use crate::convert::fill;
 use crate::grid::{Grid, Phases, Strip};
-use crate::missing::Pairing;
 use crate::plan::Setup;
 use crate::scratch::{Buffer, Scratch};
 use crate::vector::Ahead;
@@ -20,13 +20,13 @@ use crate::vector::Ahead;
 /// positions. Taps that are farther apart than the strip is wide get a span each.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Spans {
-    count: usize,
+    pub(super) count: usize,
     /// The pixels between a tap and the next one in its span.
     shift: usize,
     /// The pixels that a span holds beyond the strip's width.
-    extra: usize,
+    pub(super) extra: usize,
     /// The pixels between spans.
-    pitch: usize,
+    pub(super) pitch: usize,
 }
 
 impl Spans {
@@ -34,7 +34,7 @@ impl Spans {
         let Phases { count: shift, advance } = Phases::of(axis);
         let count = if shift > strip { axis.taps } else { advance.min(axis.taps) };
         let extra = (axis.taps - 1) / count * shift;
-        Self { count, shift, extra, pitch: strip + extra }
+        Self { count, shift, extra, pitch: strip.saturating_add(extra) }
     }
 
     /// One span for a strip without a stride, however far apart the taps are.
@@ -120,11 +120,9 @@ pub(crate) struct Reader {
     input_size: usize,
     constant: bool,
     cval: [f64; 2],
-    /// What follows the conversion where missing pixels are interpolated.
-    pairing: Option<Pairing>,
     parts: usize,
     dtype: DType,
-    conversion: Conversion,
+    intake: Intake,
     spans: Buffer,
     offsets: Buffer,
 }
@@ -133,12 +131,10 @@ impl Reader {
     /// A reader of pixels that lie `stride` apart, which multiplies them by `scale`.
     pub fn new(setup: &mut Setup, layout: Spans, stride: usize, dtype: DType, scale: f64) -> Self {
         let (&Grid { x, input, parts, .. }, level) = (&setup.grid, setup.level);
-        let (channels, pairing) =
-            (setup.grid.elements(), (parts == 2).then_some(Pairing { level, dtype, scale }));
+        let (channels, intake) =
+            (setup.grid.elements(), Intake::new(level, &setup.grid, dtype, scale));
         let consecutive = input.packed && stride == 1;
-        let conversion =
-            Conversion::new(level, input.dtype, dtype, if parts == 2 { 1.0 } else { scale });
-        let lends = consecutive && conversion.is_copy && layout.count == 1 && parts == 1;
+        let lends = consecutive && intake.is_copy() && layout.count == 1;
         Self {
             layout,
             stride,
@@ -150,10 +146,9 @@ impl Reader {
             input_size: input.dtype.size(),
             constant: x.border == Border::Constant,
             cval: setup.grid.constant().map(|part| part * scale),
-            pairing,
             parts,
             dtype,
-            conversion,
+            intake,
             spans: setup.space.table::<Span>(layout.count),
             offsets: setup.space.table::<isize>(layout.pixels().saturating_mul(channels)),
         }
@@ -242,7 +237,7 @@ impl Reader {
             end = end.saturating_sub(block);
         }
         if !self.lends || end < start + MIN_LOAN {
-            return Loan { lent: 0..0, skipped: 0..0, line };
+            return Loan::nothing(line);
         }
         let skipped =
             (if start > 0 { start + reach } else { 0 })..if end < len { end } else { line };
@@ -341,29 +336,20 @@ impl Reader {
         line: *mut u8,
         skipped: Range<usize>,
     ) {
-        let (Span { all, inside, source }, size) = (span.clone(), self.conversion.size);
-        let at = |element: usize| line.wrapping_add(element * self.parts * size);
-        // Elements that are to become pairs wait in the second half of their place.
-        let converted = |part: &Range<usize>| at(part.end).wrapping_sub(part.len() * size);
+        let (Span { all, inside, source }, intake) = (span.clone(), &self.intake);
+        let at = |element: usize| intake.place(line, element);
         // SAFETY: `prepare` has written the offsets of every part that is gathered here.
         unsafe {
             let constant = |part: Range<usize>| {
                 fill(self.dtype, at(part.start), part.len() * self.parts, self.cval)
             };
             let Some(row) = row else { return constant(all) };
-            let pair = |from: *const u8, part: Range<usize>| {
-                if let Some(pairing) = self.pairing {
-                    pairing.split(from, at(part.start), part.len());
-                }
-            };
             let gather = |part: Range<usize>| {
                 let offsets = scratch.table::<isize>(self.offsets).add(part.start);
-                self.conversion.gather(
-                    row,
-                    slice::from_raw_parts(offsets, part.len()),
-                    converted(&part),
-                );
-                pair(converted(&part), part);
+                let offsets = slice::from_raw_parts(offsets, part.len());
+                intake.through(at(part.start), part.len(), |to| {
+                    intake.conversion.gather(row, offsets, to)
+                });
             };
             for edge in [all.start..inside.start, inside.end..all.end] {
                 match (edge.is_empty(), self.constant) {
@@ -373,20 +359,17 @@ impl Reader {
                 }
             }
             if let Some(shuffle) = self.shuffle(inside.len()) {
-                shuffle.run(&self.conversion, row.offset(source), converted(&inside), inside.len());
-                return pair(converted(&inside), inside);
+                return intake.through(at(inside.start), inside.len(), |to| {
+                    shuffle.run(&intake.conversion, row.offset(source), to, inside.len());
+                });
             } else if !self.consecutive {
                 return gather(inside);
             }
             for part in span.without(&skipped) {
                 if !part.is_empty() {
-                    let mut from =
+                    let from =
                         row.offset(source).add((part.start - inside.start) * self.input_size);
-                    if self.pairing.is_none() || !self.conversion.is_copy {
-                        self.conversion.run(from, converted(&part), part.len());
-                        from = converted(&part);
-                    }
-                    pair(from, part);
+                    intake.run(from, at(part.start), part.len());
                 }
             }
         }
@@ -408,6 +391,11 @@ pub(crate) struct Loan {
 }
 
 impl Loan {
+    /// No part of a `line` of so many elements.
+    pub const fn nothing(line: usize) -> Self {
+        Self { lent: 0..0, skipped: 0..0, line }
+    }
+
     /// The parts of `0..len` that are not empty, and whether each is lent.
     #[inline]
     pub fn parts(&self, len: usize) -> impl Iterator<Item = (Range<usize>, bool)> {

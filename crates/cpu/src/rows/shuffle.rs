@@ -35,8 +35,7 @@ impl Shuffle {
         let (input, elements, vector) = (grid.input, grid.elements(), level.bytes());
         let size = input.dtype.size();
         let bytes = elements.saturating_mul(size);
-        // SSE2 has no such instruction.
-        if !input.dense || bytes > vector || vector == 16 && cfg!(target_arch = "x86_64") {
+        if !input.dense || bytes > vector || !level.shuffles() {
             return None;
         }
         let step = stride.checked_mul(input.column.try_into().ok()?)?;

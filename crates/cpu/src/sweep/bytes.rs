@@ -6,13 +6,13 @@ use fearless_simd::prelude::*;
 use super::dot::{Lane, Target, has_many_registers};
 use super::fixed::{self, Bounds, Rounding};
 use super::stencil::{Rates, Stencil, Table, used};
-use super::{Passes, Rhythm, Source, Sweep, Window};
+use super::{Lines, Passes, Rhythm, Source, Window, worker};
 use crate::SimdLevel;
 use crate::cost::Pace;
 use crate::grid::Grid;
 use crate::level::vectorized;
 use crate::plan::{Built, Setup};
-use crate::rows::{Reader, Spans};
+use crate::rows::Spans;
 use crate::scratch::Buffer;
 use crate::vector::{VECTORS, load, mul_high, store, to_bytes};
 
@@ -236,8 +236,8 @@ fn with_weights<L: ByteLane>(
     let lines = (y.taps + if advance == 1 { L::STARTS - 1 } else { 0 }).div_ceil(L::STARTS);
     let window = (rows_out - 1) * advance / L::STARTS + lines;
     let rhythm = Rhythm { rows_in: L::STARTS, lines_in: 1, rows_out, window, slides: false };
-    let tiling = rhythm.tiling(setup, L::SIZE, usize::MAX, false);
-    let spans = Spans::new(&x, tiling.strip);
+    let (tiling, width) = rhythm.tiling(setup, L::SIZE, usize::MAX, false);
+    let spans = Spans::new(&x, width);
     let len = spans.pixels().saturating_mul(channels);
     let weight = |line: usize, column: usize, row: usize| {
         L::weight(|within| {
@@ -259,14 +259,9 @@ fn with_weights<L: ByteLane>(
         stencil,
         start: (initial, [rounding; 2]),
     };
-    let reader = Reader::new(setup, spans, x.stride, DType::U8, 1.0);
-    Sweep::build(
-        setup,
-        tiling,
-        (passes, reader, rhythm),
-        len.saturating_mul(L::SIZE),
-        (DType::U8, 1.0),
-    )
+    let ring_bytes = len.saturating_mul(L::SIZE);
+    let lines = Lines { width, spans, input: DType::U8, ring_bytes, sums: (DType::U8, 1.0) };
+    (tiling, worker(setup, passes, rhythm, lines))
 }
 
 impl<L: ByteLane> Fixed<L> {
@@ -298,6 +293,10 @@ impl<L: ByteLane> Fixed<L> {
 impl<L: ByteLane> Passes for Fixed<L> {
     fn block_width(&self) -> usize {
         self.stencil.block_width()
+    }
+
+    fn distance(&self, len: usize) -> usize {
+        len * L::SIZE
     }
 
     unsafe fn fill(&self, source: &Source, lines: Window) {

@@ -10,24 +10,20 @@ use fearless_simd::prelude::*;
 
 use super::dot::{TALLEST_BLOCK, Target};
 use super::fold::{Fold, Folded, Taps, Walk};
-use super::{Passes, Rhythm, Source, Sweep, Window};
+use super::{Lines, Passes, Rhythm, Source, Window, worker};
 use crate::SimdLevel;
 use crate::cost::Pace;
 use crate::grid::Grid;
 use crate::level::vectorized;
 use crate::plan::{Built, Setup};
-use crate::rows::{Reader, Spans};
+use crate::rows::Spans;
 use crate::scratch::{Buffer, LINE, Scratch};
 use crate::vector::{Ahead, store};
 
-/// The most units in a step. The first pass starts half a step early, in a margin of one cache line.
-const MAX_UNITS: usize = 7;
-
-/// The ring has a fixed layout, so that the second pass finds its inputs at constant distances. A plane has
-/// a margin before it and room for the first pass to finish its block.
-const PLANE: usize = 3072;
-const RING_PLANES: [usize; 2] = [LINE, PLANE + 5 * LINE];
-const RING_PITCH: usize = 2 * PLANE + 9 * LINE;
+/// The most elements between taps. The first pass starts half a step early.
+const MAX_STEP: usize = 64;
+/// The most bytes in a line of a strip.
+const LINE_BYTES: usize = 6 << 10;
 
 /// What a piece of the window may take of the first-level cache, for each plane.
 const PIECE_BYTES: usize = 10 << 10;
@@ -40,7 +36,7 @@ fn unit(grid: &Grid) -> usize {
 /// `None` unless the geometry and the taps allow these passes.
 fn folded(grid: &Grid, recipe: &Recipe) -> Option<Folded> {
     let (step, unit) = (grid.x.dilation.saturating_mul(grid.channels), unit(grid));
-    let fits = grid.y.stride == 1 && grid.x.stride == 1 && unit <= 8 && step / unit <= MAX_UNITS;
+    let fits = grid.y.stride == 1 && grid.x.stride == 1 && unit <= 8 && step <= MAX_STEP;
     fits.then(|| Folded::of(grid, recipe, unit))?
 }
 
@@ -83,6 +79,9 @@ struct Mirror<F: Fold> {
     /// The elements in a unit, and the units between taps.
     unit: usize,
     units: usize,
+    /// The bytes before a plane, which the first pass starts in, and where those of the ring lie in their line.
+    margin: usize,
+    ring_planes: [usize; 2],
     /// The row that was read last, and its two planes.
     row: Buffer,
     planes: Buffer,
@@ -100,11 +99,20 @@ fn with_taps<F: Fold>(
     let Grid { y, x, channels, .. } = setup.grid;
     let (step, unit) = (x.dilation * channels, unit(&setup.grid));
     let shuffle = F::shuffle(unit)?;
-    let rows_out = TALLEST_BLOCK.min(y.output.next_multiple_of(2));
+    let mut rows_out = TALLEST_BLOCK.min(y.output.next_multiple_of(2));
+    if let Some(joint) = &mut setup.joint {
+        // Every row must start in the same plane.
+        joint.pitch = joint.pitch.next_multiple_of(2 * unit);
+        rows_out = 2;
+    }
     let rhythm =
         Rhythm { rows_in: 1, lines_in: 1, rows_out, window: y.taps + rows_out - 1, slides: true };
-    let tiling = rhythm.tiling(setup, F::SIZE, 2 * PLANE, true);
-    let spans = Spans::contiguous(&x, tiling.strip);
+    let (tiling, width) = rhythm.tiling(setup, F::SIZE, LINE_BYTES, true);
+    let spans = Spans::contiguous(&x, width);
+    // A plane has room for the first pass to finish its block.
+    let margin = (step * F::SIZE).next_multiple_of(LINE);
+    let plane = 2 * margin + (width * channels * F::SIZE / 2).next_multiple_of(LINE) + 2 * LINE;
+    let piece = if setup.joint.is_some() { plane } else { PIECE_BYTES / rhythm.window };
     let len = spans.pixels() * channels;
     let space = &mut setup.space;
     let passes = Mirror {
@@ -116,13 +124,14 @@ fn with_taps<F: Fold>(
         unit,
         units: step / unit,
         row: space.reserve(1, len, F::PIXEL_SIZE),
-        planes: space.reserve(2, len / 2 + 2 * LINE, F::SIZE),
-
-        piece: (PIECE_BYTES / rhythm.window / LINE).max(1) * LINE,
+        planes: space.reserve(2, (len / 2 + 2 * LINE) * F::SIZE + 3 * margin, 1),
+        margin,
+        ring_planes: [margin, plane + margin],
+        piece: (piece / LINE).max(1) * LINE,
         tail: space.reserve(2, 0, 1),
     };
-    let reader = Reader::new(setup, spans, 1, sums.0, 1.0);
-    Some(Sweep::build(setup, tiling, (passes, reader, rhythm), RING_PITCH, sums))
+    let lines = Lines { width, spans, input: sums.0, ring_bytes: 2 * plane, sums };
+    Some((tiling, worker(setup, passes, rhythm, lines)))
 }
 
 impl<F: Fold> Mirror<F> {
@@ -132,7 +141,7 @@ impl<F: Fold> Mirror<F> {
     }
 
     fn plane(&self, scratch: Scratch, parity: usize) -> *mut u8 {
-        scratch.row(self.planes, parity).wrapping_add(LINE)
+        scratch.row(self.planes, parity).wrapping_add(self.margin)
     }
 
     #[inline(always)]
@@ -155,7 +164,8 @@ impl<F: Fold> Mirror<F> {
                     store(odd, planes[1].add(block * vector));
                 }
             }
-            let to = [line.add(RING_PLANES[0] - lead * F::SIZE), line.add(RING_PLANES[1])];
+            let to =
+                [line.add(self.ring_planes[0] - lead * F::SIZE), line.add(self.ring_planes[1])];
             let two = self.units * self.unit * F::SIZE;
             let mut walk = Walk { one: planes[1].addr() - planes[0].addr() + lead * F::SIZE, two };
             let mut first =
@@ -195,7 +205,12 @@ impl<F: Fold> Mirror<F> {
             (target.len * F::PIXEL_SIZE, 2 * S::u8s::LEN / F::SIZE * F::PIXEL_SIZE);
         let (shuffle, rounding) = (self.shuffle, self.down.rounding);
         let (whole, elements) = (bytes / width, width / F::PIXEL_SIZE);
-        let (mut start, drain) = (0, target.drain);
+        let (mut start, drain, planes) = (0, target.drain, self.ring_planes);
+        let distance = |line: usize| {
+            let lines = &window[self.dropped[1]..];
+            lines.get(line).map_or(0, |line| line.addr().wrapping_sub(lines[0].addr()))
+        };
+        let walk = Walk { one: distance(1), two: distance(2) };
         while start < bytes.div_ceil(width) {
             // The ring has room for the rest of a block. A row has not, so that goes through the tail.
             let is_tail = start == whole;
@@ -218,12 +233,12 @@ impl<F: Fold> Mirror<F> {
                 unsafe {
                     self.down.sweep(
                         simd,
-                        Walk { one: RING_PITCH, two: 2 * RING_PITCH },
+                        walk,
                         blocks.clone(),
                         #[inline(always)]
                         |block| {
                             let first = line.add(block * S::u8s::LEN);
-                            [first.add(RING_PLANES[0]), first.add(RING_PLANES[1])]
+                            [first.add(planes[0]), first.add(planes[1])]
                         },
                         #[inline(always)]
                         |block, sums| {
@@ -256,6 +271,10 @@ impl<F: Fold> Passes for Mirror<F> {
         1
     }
 
+    fn distance(&self, len: usize) -> usize {
+        len / 2 * F::SIZE
+    }
+
     unsafe fn fill(&self, source: &Source, lines: Window) {
         // SAFETY: the caller's promise.
         unsafe {
@@ -264,7 +283,7 @@ impl<F: Fold> Passes for Mirror<F> {
     }
 
     unsafe fn move_line(&self, from: *const u8, to: *mut u8, len: usize) {
-        for plane in RING_PLANES {
+        for plane in self.ring_planes {
             // SAFETY: a plane has room for a cache line more than its elements.
             unsafe { from.add(plane).copy_to(to.add(plane), len * F::SIZE / 2 + LINE) };
         }

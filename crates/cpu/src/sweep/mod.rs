@@ -7,24 +7,25 @@ mod drain;
 mod fixed;
 mod float;
 mod fold;
+mod joined;
 mod mirror;
+mod ring;
+mod source;
 mod stencil;
 mod terms;
 
-use std::{array, slice};
-
 use faltung_core::{Arithmetic, DType, Recipe};
 
-use self::dot::{TALLEST_BLOCK, Target};
-use self::drain::Drain;
+use self::dot::Target;
 pub(crate) use self::float::{Float, one_nan};
-use crate::cost::{self, Pace};
-use crate::grid::{Arrays, Grid, Strip, Tile};
+use self::joined::Joined;
+use self::ring::Sweep;
+use self::source::Source;
+use crate::cost::Pace;
+use crate::grid::Grid;
 use crate::plan::{Built, Setup, Worker};
-use crate::rows::{Loan, Reader, Writer};
-use crate::scratch::{Buffer, LINE, Scratch};
+use crate::rows::{Joiner, Reader, Spans};
 use crate::tiling::{Tiling, Wishes};
-use crate::vector::{Ahead, prefetch_bytes};
 
 /// The fastest passes that keep the contract for a direct, separable or low-rank recipe.
 pub(crate) fn build(setup: &mut Setup, recipe: &Recipe) -> Built {
@@ -39,14 +40,6 @@ pub(crate) fn build(setup: &mut Setup, recipe: &Recipe) -> Built {
 const RING_BYTES: usize = 256 << 10;
 /// Long pieces of rows stream best from memory; longer ones than this gain nothing.
 const MAX_LINE_BYTES: usize = 32 << 10;
-/// A ring that slides has room for two windows and this many lines, so that it seldom has to.
-const SPARE_LINES: usize = 32;
-/// A row of fewer bytes is mostly ragged ends.
-const MIN_DRAINED: usize = 1024;
-/// Shorter rows are left to the hardware's prefetcher.
-const MIN_PREFETCHED: usize = 256;
-/// So are the bytes of a halo beyond these.
-const MAX_PREFETCHED_HALO: usize = 1024;
 
 /// The pace of the passes that [`build`] chooses.
 pub(crate) fn pace(grid: &Grid, recipe: &Recipe) -> Pace {
@@ -74,80 +67,68 @@ struct Rhythm {
 }
 
 impl Rhythm {
-    /// Strips whose ring, of elements of `size`, stays in the second-level cache.
-    fn tiling(&self, setup: &Setup, size: usize, most_bytes: usize, separable: bool) -> Tiling {
+    /// The tiles, and the pixels of their lines. A strip's ring, of elements of `size`, stays in the
+    /// second-level cache.
+    fn tiling(
+        &self,
+        setup: &Setup,
+        size: usize,
+        most_bytes: usize,
+        separable: bool,
+    ) -> (Tiling, usize) {
+        if let Some(joint) = setup.joint {
+            return (setup.bands(self.rows_out), joined::width(&setup.grid, joint, self.rows_out));
+        }
         let Grid { y, x, channels, input, output, .. } = setup.grid;
         // What is gathered or scattered uses a part of each cache line, and the next rows must find the rest.
         let most_bytes =
             if input.packed && output.packed { most_bytes } else { most_bytes.min(512 * size) };
         let bytes = (RING_BYTES / (self.window + 2 * self.rows_out)).clamp(512, MAX_LINE_BYTES);
-        setup.tiling(Wishes {
-            columns: bytes.min(most_bytes) / size / channels,
+        let tiling = setup.tiling(Wishes {
+            columns: Some(bytes.min(most_bytes) / size / channels),
             block_rows: self.rows_out,
             extra_rows: y.taps as f64 * if separable { 0.6 } else { 0.1 },
             extra_columns: x.taps as f64 * 0.1,
-        })
+        });
+        let strip = tiling.strip;
+        (tiling, strip)
     }
 }
 
-/// The input rows that come next.
-struct Source<'a> {
-    grid: &'a Grid,
-    scratch: Scratch,
-    arrays: Arrays,
-    tile: &'a Tile,
-    reader: &'a Reader,
-    loan: Loan,
-    number: usize,
-    /// The elements in a row of the tile.
-    len: usize,
+/// What passes take in and give out.
+struct Lines {
+    /// The pixels that they compute in a line.
+    width: usize,
+    spans: Spans,
+    input: DType,
+    /// The bytes of a line of the ring.
+    ring_bytes: usize,
+    /// The type of the sums, and the factor that they still lack.
+    sums: (DType, f64),
 }
 
-impl Source<'_> {
-    /// A row, counted from the next one.
-    #[inline(always)]
-    fn row(&self, row: usize) -> Option<*const u8> {
-        self.grid.input_row(self.arrays, self.tile, self.number + row)
+/// Sets passes to work on single rows or on joined ones.
+fn worker<P: Passes>(
+    setup: &mut Setup,
+    passes: P,
+    rhythm: Rhythm,
+    lines: Lines,
+) -> Box<dyn Worker> {
+    if let Some(joint) = setup.joint {
+        let joiner = Joiner::new(setup, joint, lines.spans, lines.input, 1.0);
+        return Box::new(Joined::new(setup, joint, (Box::new(passes), joiner, rhythm), &lines));
     }
-
-    /// Fills what is not lent of `line`, and returns where the lent parts find their line.
-    ///
-    /// # Safety
-    /// The reader is prepared, and `line` holds one of its lines.
-    #[inline(always)]
-    unsafe fn read(&self, row: usize, line: *mut u8) -> *const u8 {
-        let row = self.row(row);
-        // SAFETY: the caller's promise.
-        unsafe {
-            self.reader.read_rest(self.scratch, row, line, &self.loan);
-            row.map_or(line, |row| self.reader.line_in(self.scratch, row))
-        }
-    }
-
-    /// Prefetches `count` rows, after `skipped`: their ends at once, and the rest as a loop passes over the tile.
-    #[inline]
-    fn ahead<const ROWS: usize>(&self, skipped: usize, count: usize) -> Ahead<ROWS> {
-        let Grid { x, input, parts, .. } = self.grid;
-        let mut ahead = Ahead::none(self.scratch.start());
-        if input.packed && count > 0 && self.len >= MIN_PREFETCHED {
-            let start = (x.position(self.tile.strip.columns.start, 0).max(0) as isize)
-                .wrapping_mul(input.column);
-            let halo = x.reach().saturating_mul(input.column as usize).min(MAX_PREFETCHED_HALO);
-            ahead.size = input.dtype.size() * x.stride / parts;
-            for (row, place) in ahead.rows.iter_mut().enumerate().take(count) {
-                *place =
-                    self.row(skipped + row).unwrap_or(self.arrays.input).wrapping_offset(start);
-                prefetch_bytes(place.wrapping_add(self.len.wrapping_mul(ahead.size)), halo + LINE);
-            }
-        }
-        ahead
-    }
+    let reader = Reader::new(setup, lines.spans, setup.grid.x.stride, lines.input, 1.0);
+    Box::new(Sweep::new(setup, lines.width, (passes, reader, rhythm), lines.ring_bytes, lines.sums))
 }
 
 /// What goes into the ring and what is made of it.
 trait Passes: Send + Sync + 'static {
     /// The fewest elements that [`combine`](Self::combine) takes.
     fn block_width(&self) -> usize;
+
+    /// The bytes between elements that lie `len` apart in a line of the ring.
+    fn distance(&self, len: usize) -> usize;
 
     /// Whether `combine` writes each element once and takes any length from a block on.
     fn finishes_at_once(&self) -> bool {
@@ -175,151 +156,4 @@ trait Passes: Send + Sync + 'static {
     /// # Safety
     /// The window's lines are filled, and the target's rows are writable.
     unsafe fn combine(&self, source: &Source, window: Window, target: &Target);
-}
-
-struct Sweep<P> {
-    passes: P,
-    reader: Reader,
-    rhythm: Rhythm,
-    ring: Buffer,
-    /// The addresses of the ring's lines, twice over, so that any window is a slice.
-    lines: Buffer,
-    sums: Buffer,
-    /// Whether to prefetch rows that are computed in place. The hardware does that better if they are in a
-    /// cache, unless they are written in pieces, as by passes that slide.
-    fetches_in_place: bool,
-    /// Whether blocks leave through a [`Drain`]. Then there are sums for two.
-    drains: bool,
-    writer: Writer,
-}
-
-impl<P: Passes> Sweep<P> {
-    /// `passes` put lines of `line_bytes` in the ring and make sums of `dtype`, which are then scaled.
-    fn build(
-        setup: &mut Setup,
-        tiling: Tiling,
-        (passes, reader, rhythm): (P, Reader, Rhythm),
-        line_bytes: usize,
-        (dtype, scale): (DType, f64),
-    ) -> Built {
-        let spare = if rhythm.slides { rhythm.window + SPARE_LINES } else { 0 };
-        let lines = rhythm.window.next_multiple_of(rhythm.lines_in) + spare;
-        let len = tiling.strip * setup.grid.channels;
-        let Grid { output, parts, .. } = setup.grid;
-        let is_large = cost::exceeds_cache(setup.grid.outputs(), output.dtype);
-        let is_final =
-            dtype == output.dtype && scale == 1.0 && parts == 1 && passes.finishes_at_once();
-        let drains = is_large
-            && is_final
-            && !dtype.is_integer()
-            && output.packed
-            && cfg!(target_arch = "x86_64");
-        setup.streams |= drains;
-        let sweep = Self {
-            drains,
-            passes,
-            reader,
-            rhythm,
-            ring: if rhythm.slides {
-                setup.space.pitched(lines, line_bytes)
-            } else {
-                setup.space.reserve(lines, line_bytes, 1)
-            },
-            lines: setup.space.table::<*mut u8>(2 * lines),
-            sums: setup.space.reserve(rhythm.rows_out << u8::from(drains), len, dtype.size()),
-            fetches_in_place: rhythm.slides || is_large,
-            writer: Writer::new(setup, tiling.strip, dtype, scale),
-        };
-        (tiling, Box::new(sweep))
-    }
-}
-
-impl<P: Passes> Worker for Sweep<P> {
-    unsafe fn prepare(&self, grid: &Grid, scratch: Scratch, strip: &Strip) {
-        let (table, count) = (scratch.table::<*mut u8>(self.lines), self.ring.rows);
-        // SAFETY: all were made for the tiling's strips.
-        unsafe {
-            self.reader.prepare_strip(grid, scratch, strip);
-            self.writer.prepare(grid, scratch, strip);
-            for (entry, line) in (0..count).chain(0..count).enumerate() {
-                table.add(entry).write(scratch.row(self.ring, line));
-            }
-        }
-    }
-
-    unsafe fn compute(&self, grid: &Grid, scratch: Scratch, arrays: Arrays, tile: &Tile) {
-        let Self { passes, reader, writer, .. } = self;
-        let Rhythm { rows_in, lines_in, rows_out, window, slides } = self.rhythm;
-        let len = tile.strip.columns.len() * grid.channels;
-        let in_place =
-            writer.is_transparent() && passes.finishes_at_once() && len >= passes.block_width();
-        let computed = if in_place { len } else { len.next_multiple_of(passes.block_width()) };
-        let lines_out = rows_out * grid.advance() * lines_in / rows_in;
-        // Rows that are computed in place are being written already, so those of the next block are fetched.
-        let pitch = grid.output.row.wrapping_mul(grid.phases.count as isize);
-        let lead = if in_place { rows_out } else { 0 };
-        let fetched = writer
-            .ahead_size()
-            .filter(|_| len >= MIN_PREFETCHED && (self.fetches_in_place || !in_place));
-        let number = tile.rows.start * grid.advance();
-        // SAFETY: the scratch is prepared.
-        let loan =
-            passes.borrows().map(|(block, reach)| unsafe { reader.loan(scratch, block, reach) });
-        let loan = loan.unwrap_or_default();
-        let mut source = Source { grid, scratch, arrays, tile, reader, loan, number, len };
-        let wrap = |line: usize| if line >= self.ring.rows { line - self.ring.rows } else { line };
-        let block = |first: usize| -> [_; TALLEST_BLOCK] {
-            array::from_fn(|row| scratch.row(self.sums, first + row.min(rows_out - 1)))
-        };
-        let (mut sums, mut drain) = (block(0), None);
-        let bytes = len * grid.output.dtype.size();
-        let (mut oldest, mut filled) = (0, 0);
-        // SAFETY: `prepare` has written the table, and every buffer was reserved for a strip.
-        unsafe {
-            let lines: Window =
-                slice::from_raw_parts(scratch.table(self.lines), 2 * self.ring.rows);
-            for top in tile.rows.clone().step_by(rows_out) {
-                if slides && oldest + window > self.ring.rows {
-                    (0..filled)
-                        .for_each(|line| passes.move_line(lines[oldest + line], lines[line], len));
-                    oldest = 0;
-                }
-                while filled < window {
-                    passes.fill(&source, &lines[oldest + filled..][..lines_in]);
-                    (source.number, filled) = (source.number + rows_in, filled + lines_in);
-                }
-                let height = rows_out.min(tile.rows.end - top);
-                let first = grid.output_row(arrays, tile, top);
-                let output = |row: usize| first.wrapping_offset(pitch.wrapping_mul(row as isize));
-                let mut target = Target {
-                    drain: drain.as_ref(),
-                    rows: sums,
-                    height,
-                    next: Ahead::none(scratch.start()),
-                    len: computed,
-                };
-                if in_place {
-                    (0..height).for_each(|row| target.rows[row] = output(row));
-                }
-                if let Some(size) = fetched {
-                    let rows =
-                        array::from_fn(|row| output(lead + row.min(height - 1)).cast_const());
-                    for row in &rows[..height] {
-                        prefetch_bytes(row.wrapping_add(len * size).wrapping_sub(1), 1);
-                    }
-                    target.next = Ahead { rows, size };
-                }
-                passes.combine(&source, &lines[oldest..][..window], &target);
-                let finished = (0..height).map(|row| (sums[row].cast_const(), output(row)));
-                drain = None;
-                if self.drains && bytes >= MIN_DRAINED && top + 2 * rows_out <= tile.rows.end {
-                    drain = Some(Drain::new(finished, bytes));
-                    sums = block(if sums[0] == scratch.row(self.sums, 0) { rows_out } else { 0 });
-                } else if !in_place {
-                    finished.for_each(|(sums, row)| writer.write(scratch, sums, row, len));
-                }
-                (oldest, filled) = (wrap(oldest + lines_out), filled - lines_out);
-            }
-        }
-    }
 }

@@ -7,12 +7,12 @@ use faltung_core::{Algorithm, Recipe};
 use super::dot::{Lane, MAX_ROWS, Target};
 use super::float::{Deliver, Float, Twins};
 use super::stencil::{Rates, Stencil, Table, used};
-use super::{Passes, Rhythm, Source, Sweep, Window};
+use super::{Lines, Passes, Rhythm, Source, Window, worker};
 use crate::SimdLevel;
 use crate::cost::Pace;
 use crate::grid::Grid;
 use crate::plan::{Built, Setup};
-use crate::rows::{Reader, Spans};
+use crate::rows::Spans;
 use crate::scratch::Buffer;
 use crate::vector::{Ahead, VECTORS};
 
@@ -62,11 +62,12 @@ pub(super) fn build<F: Float>(setup: &mut Setup, recipe: &Recipe) -> Built {
     let batch = if terms.is_empty() { 1 } else { rows };
     let window = (rows - 1) * advance + y.taps;
     let rhythm = Rhythm { rows_in: batch, lines_in: batch, rows_out: rows, window, slides: false };
-    let tiling = rhythm.tiling(setup, size * terms.len().max(1), usize::MAX, !terms.is_empty());
-    let spans = Spans::new(&x, tiling.strip);
+    let (tiling, width) =
+        rhythm.tiling(setup, size * terms.len().max(1), usize::MAX, !terms.is_empty());
+    let spans = Spans::new(&x, width);
     let line_len = spans.pixels().saturating_mul(channels);
     let start = |column| spans.start(column).saturating_mul(channels);
-    let term_len = (tiling.strip * channels).next_multiple_of(VECTORS * level.bytes() / size);
+    let term_len = (width * channels).next_multiple_of(VECTORS * level.bytes() / size);
 
     let (twins, singles) = terms.split_at(twins);
     let twins = twins.chunks(2).map(|pair| {
@@ -110,9 +111,9 @@ pub(super) fn build<F: Float>(setup: &mut Setup, recipe: &Recipe) -> Built {
         reach: x.reach().saturating_mul(channels),
         down,
     };
-    let reader = Reader::new(setup, spans, x.stride, F::DTYPE, 1.0);
-    let sums = (F::DTYPE, recipe.scale);
-    Sweep::build(setup, tiling, (passes, reader, rhythm), ring_len.saturating_mul(size), sums)
+    let (ring_bytes, sums) = (ring_len.saturating_mul(size), (F::DTYPE, recipe.scale));
+    let lines = Lines { width, spans, input: F::DTYPE, ring_bytes, sums };
+    (tiling, worker(setup, passes, rhythm, lines))
 }
 
 pub(super) fn pace(grid: &Grid, recipe: &Recipe) -> Pace {
@@ -164,6 +165,10 @@ impl<F: Float> Floats<F> {
 impl<F: Float> Passes for Floats<F> {
     fn block_width(&self) -> usize {
         self.down.block_width()
+    }
+
+    fn distance(&self, len: usize) -> usize {
+        len * size_of::<F>()
     }
 
     fn finishes_at_once(&self) -> bool {
