@@ -1,10 +1,10 @@
-"""The public filters. Each builds a kernel and leaves the arrays to `apply`."""
+"""The public filters. Each says how its kernel is made, and leaves unusual arrays to `apply`."""
 
 from typing import Unpack
 
 from faltung import _weights
 from faltung._dispatch import apply
-from faltung._native import Kernel
+from faltung._native import Kernel, filter_made
 from faltung._options import Array, Border, Options, Padding, shows_options
 
 
@@ -39,7 +39,7 @@ def correlate(x: Array, kernel: Array, **options: Unpack[Options]) -> Array:
     >>> correlate([[1, 2, 3, 4]], [[1, 1]], mode="valid", stride=2)
     array([[3, 7]])
     """
-    return apply(x, Kernel.dense(kernel, False) or _weights.dense(kernel, flip=False), options)
+    return filter_made(x, _weights.dense, (kernel, False), options, apply)
 
 
 @shows_options
@@ -53,7 +53,7 @@ def convolve(x: Array, kernel: Array, **options: Unpack[Options]) -> Array:
     >>> convolve([[1, 2, 3]], [[1, 10]], mode="full")
     array([[ 1, 12, 23, 30]])
     """
-    return apply(x, Kernel.dense(kernel, True) or _weights.dense(kernel, flip=True), options)
+    return filter_made(x, _weights.dense, (kernel, True), options, apply)
 
 
 @shows_options
@@ -65,7 +65,7 @@ def separable(x: Array, column: Array, row: Array, **options: Unpack[Options]) -
     >>> separable([[0, 1, 4, 9]], [1, 2, 1], [-1, 0, 1], border="nearest")
     array([[ 4, 16, 32, 20]])
     """
-    return apply(x, Kernel.separable(column, row) or _weights.separable(column, row), options)
+    return filter_made(x, _weights.separable, (column, row), options, apply)
 
 
 @shows_options
@@ -83,7 +83,7 @@ def gaussian(
     >>> gaussian([[0, 0, 0, 1000, 0, 0, 0]], (0, 1))
     array([[  5,  54, 242, 399, 242,  54,   5]])
     """
-    return apply(x, Kernel.gaussian(sigma, radius), options)
+    return filter_made(x, Kernel.gaussian, (sigma, radius), options, apply)
 
 
 @shows_options
@@ -95,7 +95,7 @@ def box(x: Array, size: int | tuple[int, int], **options: Unpack[Options]) -> Ar
     >>> box([[0, 0, 9, 0, 0]], (1, 3))
     array([[0, 3, 3, 3, 0]])
     """
-    return apply(x, Kernel.box_mean(size), options)
+    return filter_made(x, Kernel.box_mean, (size,), options, apply)
 
 
 def pad(

@@ -5,7 +5,7 @@ from typing import Literal, Unpack
 
 from faltung._dispatch import apply
 from faltung._libraries import as_array, is_lazy, library_of, type_of
-from faltung._native import Kernel
+from faltung._native import Kernel, filter_made
 from faltung._options import Array, Options, shows_options
 from faltung._weights import COPY
 
@@ -21,7 +21,7 @@ def unsharp(
     >>> unsharp([[100, 100, 200, 200]], 0.5)
     array([[100,  89, 211, 200]])
     """
-    return apply(x, Kernel.unsharp(sigma, amount), options)
+    return filter_made(x, Kernel.unsharp, (sigma, amount), options, apply)
 
 
 @shows_options
@@ -33,7 +33,7 @@ def disk(x: Array, radius: float, **options: Unpack[Options]) -> Array:
     >>> disk([[0, 0, 5, 0, 0]], 1)
     array([[0, 1, 3, 1, 0]])
     """
-    return apply(x, Kernel.disk(radius), options)
+    return filter_made(x, Kernel.disk, (radius,), options, apply)
 
 
 @shows_options
@@ -50,7 +50,7 @@ def sobel(
     array([[4., 8., 4.]], dtype=float32)
     """
     if direction is not None:
-        return _derivative(x, Kernel.sobel(direction), options)
+        return filter_made(x, Kernel.sobel, (direction,), _for_derivative(x, options), apply)
     source = _type_of(x)
     if source.startswith("complex"):
         raise TypeError('the slope of a complex image needs a direction, "x" or "y"')
@@ -78,7 +78,7 @@ def laplace(x: Array, **options: Unpack[Options]) -> Array:
     >>> laplace([[0, 1, 0]])
     array([[ 1., -2.,  1.]], dtype=float32)
     """
-    return _derivative(x, Kernel.laplace(), options)
+    return filter_made(x, Kernel.laplace, (), _for_derivative(x, options), apply)
 
 
 @shows_options
@@ -92,15 +92,17 @@ def laplacian_of_gaussian(
     >>> laplacian_of_gaussian([[0, 0, 100, 0, 0]], 1).round()
     array([[ 20.,   0., -40.,   0.,  20.]], dtype=float32)
     """
-    return _derivative(x, Kernel.laplacian_of_gaussian(sigma), options)
+    make = Kernel.laplacian_of_gaussian
+    return filter_made(x, make, (sigma,), _for_derivative(x, options), apply)
 
 
 def _type_of(x: Array) -> str:
     return type_of(x if library_of(x) else as_array(x, "x"))
 
 
-def _derivative(x: Array, kernel: Kernel, options: Options) -> Array:
+def _for_derivative(x: Array, options: Options) -> Options:
+    """Asks for float32 where the image is of integers and nothing else says the result's type."""
     is_open = options.get("out") is None and options.get("dtype") is None
     if is_open and _type_of(x).startswith(("bool", "int", "uint")):
-        options = options | {"dtype": "float32"}
-    return apply(x, kernel, options)
+        return options | {"dtype": "float32"}
+    return options

@@ -1,4 +1,4 @@
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, final
 
 from numpy.typing import NDArray
@@ -91,6 +91,13 @@ class PtxModule:
 def filter_host(
     x: object, kernel: Kernel, options: Mapping[str, object]
 ) -> NDArray[Any] | None: ...
+def filter_made(
+    x: object,
+    make: Callable[..., object],
+    values: tuple[object, ...],
+    options: Mapping[str, object],
+    otherwise: Callable[..., object],
+) -> Any: ...
 def filter_cuda(
     x: CudaArray,
     out: CudaArray,

@@ -1,4 +1,4 @@
-"""Kernels from weights that the engine cannot read as they are."""
+"""Kernels from any weights, which are converted where the engine cannot read them as they are."""
 
 from typing import Any, TypeAlias
 
@@ -16,12 +16,16 @@ COPY = Kernel.box_mean(1)
 """The kernel of `pad`."""
 
 
-def dense(weights: Array, *, flip: bool) -> Kernel | ComplexKernel:
+def dense(weights: Array, flip: bool) -> Kernel | ComplexKernel:
+    if kernel := Kernel.dense(weights, flip):
+        return kernel
     parts = _parts(weights, "kernel", conjugate=not flip)
     return _sum([(unit, Kernel.dense(part, flip)) for unit, part in parts])
 
 
 def separable(column: Array, row: Array) -> Kernel | ComplexKernel:
+    if kernel := Kernel.separable(column, row):
+        return kernel
     columns, rows = _parts(column, "column", conjugate=True), _parts(row, "row", conjugate=True)
     return _sum([(u * v, Kernel.separable(c, r)) for u, c in columns for v, r in rows])
 

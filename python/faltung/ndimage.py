@@ -352,7 +352,7 @@ def _line_options(axis: int, border: Border, size: int, origin: int) -> tuple[bo
 def _weighted(
     x: Array, table: Array, flip: bool, options: Options, output: Output, cval: complex
 ) -> Array:
-    kernel = Kernel.dense(table, flip) or _weights.dense(table, flip=flip)
+    kernel = _weights.dense(table, flip)
     return deliver(x, (((kernel, options),),), output, cval, type(kernel) is not Kernel)
 
 

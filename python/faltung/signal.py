@@ -16,7 +16,6 @@ from numpy.typing import NDArray
 
 from faltung import _passes, _weights
 from faltung._libraries import as_array, concatenate, to_numpy, type_of
-from faltung._native import Kernel
 from faltung._options import Array, Border, Options
 
 __all__ = ["convolve2d", "correlate2d", "fftconvolve", "oaconvolve"]
@@ -136,7 +135,7 @@ def _filter(
     cval: complex,
     dtype: np.dtype[Any],
 ) -> Array:
-    kernel = Kernel.dense(table, flip) or _weights.dense(table, flip=flip)
+    kernel = _weights.dense(table, flip)
     options["mode"] = mode
     if mode == "same":
         options["anchor"] = (table.shape[0] - 1) // 2, (table.shape[1] - 1) // 2

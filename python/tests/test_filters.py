@@ -121,3 +121,28 @@ def test_a_kernel_that_was_changed_in_place_is_read_again():
         for view in kernel, kernel[:, ::-1], kernel.T:
             assert faltung.correlate(x, view)[0, 0] == pytest.approx(expected)
         kernel[-1, -1] += 1
+
+
+def test_a_repeated_call_sees_every_change() -> None:
+    """Such a call skips reading its arguments, so whatever can change in place is compared."""
+    x = np.arange(30, dtype=np.float32).reshape(5, 6)
+    out = np.empty_like(x)
+    for weights in (np.ones((1, 3), np.float32), np.ones((1, 3), np.int64), [[1, 1, 1]]):
+        border = ["wrap", "wrap"]
+        for _ in range(2):
+            assert faltung.correlate(x, weights, border=border, out=out)[0, 0] == 6
+        weights[0][0] = 2
+        assert faltung.correlate(x, weights, border=border, out=out)[0, 0] == 11
+        assert faltung.convolve(x, weights, border=border, out=out)[0, 0] == 7
+        border[1] = "nearest"
+        assert faltung.convolve(x, weights, border=border, out=out)[0, 0] == 2
+
+    expected = faltung.box(x, 3, out=out).copy()
+    with pytest.raises(TypeError):
+        faltung.box(x, 3.0, out=out)
+    out[...] = x
+    np.testing.assert_array_equal(faltung.box(out, 3, out=out), expected)
+    out.flags.writeable = False
+    with pytest.raises(ValueError, match="read-only"):
+        faltung.box(x, 3, out=out)
+    assert faltung.box(x, 3) is not faltung.box(x, 3)

@@ -32,6 +32,14 @@ impl Array {
         Self { address: 0, dtype: self.dtype, shape, strides }
     }
 
+    /// Whether all but the addresses are the same.
+    pub fn has_form(&self, other: &Self) -> bool {
+        // Calls of `memcmp` would take longer.
+        self.dtype == other.dtype
+            && self.shape.iter().eq(&other.shape)
+            && self.strides.iter().eq(&other.strides)
+    }
+
     /// The dimensions as they lie in memory, outermost first. Those whose strides say nothing stay in place.
     pub fn order(&self) -> Dims<usize> {
         let mut order: Dims<usize> = (0..self.shape.len()).collect();

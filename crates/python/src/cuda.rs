@@ -151,7 +151,7 @@ pub fn filter_cuda(
         } else {
             plans::get(py, request, walk, false)
         }?;
-        let Prepared { plan, walk } = &*prepared;
+        let Prepared { plan, walk, .. } = &*prepared;
         py.detach(|| {
             for [input, output] in walk.runs(origins) {
                 // SAFETY: each run lies within its array, whose library keeps the memory valid for the work

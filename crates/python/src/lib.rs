@@ -8,6 +8,7 @@ mod files;
 mod geometry;
 mod host;
 mod kernel;
+mod known;
 mod layer;
 mod options;
 mod plans;
@@ -24,7 +25,7 @@ mod _native {
     #[pymodule_export]
     use crate::geometry::{Axis, image_axes};
     #[pymodule_export]
-    use crate::host::filter_host;
+    use crate::host::{filter_host, filter_made};
     #[pymodule_export]
     use crate::kernel::{Kernel, gaussian_taps};
     #[pymodule_export]

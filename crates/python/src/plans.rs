@@ -10,6 +10,7 @@ use pyo3::prelude::*;
 
 use crate::array::Array;
 use crate::error::{Result, guard};
+use crate::known::{Arguments, Call};
 use crate::options::{Options, count};
 use crate::walk::Walk;
 
@@ -43,12 +44,16 @@ pub struct Request {
 pub struct Prepared {
     pub plan: Plan,
     pub walk: Walk,
+    /// The form of the output.
+    pub output: Array,
 }
 
 struct Entry {
     request: Request,
     prepared: Arc<Prepared>,
     description: Arc<str>,
+    /// The arguments that last led to the request.
+    call: Option<Call>,
 }
 
 impl Request {
@@ -78,7 +83,8 @@ impl Request {
         let filter = self.filter.clone().cval(f64::from_bits(self.cval_bits));
         let plan = self.engine()?.plan(&filter, walk.input, walk.output)?;
         let description = plan.to_string().into();
-        Ok(Entry { description, prepared: Arc::new(Prepared { plan, walk }), request: self })
+        let prepared = Arc::new(Prepared { plan, walk, output: self.output.form() });
+        Ok(Entry { description, prepared, request: self, call: None })
     }
 }
 
@@ -108,8 +114,8 @@ impl Entry {
     }
 }
 
-fn find(entries: &mut [Entry], request: &Request) -> Option<Arc<Prepared>> {
-    let index = entries.iter().position(|entry| entry.request == *request)?;
+fn find(entries: &mut [Entry], wanted: impl Fn(&Entry) -> bool) -> Option<Arc<Prepared>> {
+    let index = entries.iter().position(wanted)?;
     if index > 0 {
         entries[..=index].rotate_right(1);
     }
@@ -124,7 +130,7 @@ fn find_or_plan(
     walk: Walk,
     keep_gil: bool,
 ) -> Result<Arc<Prepared>> {
-    if let Some(prepared) = find(&mut lock(py, cache), &request) {
+    if let Some(prepared) = find(&mut lock(py, cache), |entry| entry.request == request) {
         return Ok(prepared);
     }
     let entry = if keep_gil { request.plan(walk) } else { py.detach(|| request.plan(walk)) }?;
@@ -136,7 +142,29 @@ fn find_or_plan(
 
 /// What served a recent request like this one, whose arguments therefore need no checking.
 pub fn repeat(py: Python<'_>, request: &Request) -> Option<Arc<Prepared>> {
-    find(&mut lock(py, &RECENT), request)
+    find(&mut lock(py, &RECENT), |entry| entry.request == *request)
+}
+
+/// What served a recent call with these arguments, which therefore need no reading.
+pub fn recall(
+    arguments: &Arguments<'_, '_>,
+    input: &Array,
+    output: Option<&Array>,
+) -> Option<Arc<Prepared>> {
+    find(&mut lock(arguments.make.py(), &RECENT), |Entry { request, call, .. }| {
+        request.input.has_form(input)
+            && output.is_none_or(|output| request.output.has_form(output))
+            && request.threads == THREADS.load(Ordering::Relaxed)
+            && call.as_ref().is_some_and(|call| call.has(arguments))
+    })
+}
+
+/// Notes a call for [`recall`].
+pub fn note(py: Python<'_>, prepared: &Arc<Prepared>, call: Call) {
+    let mut entries = lock(py, &RECENT);
+    if let Some(entry) = entries.iter_mut().find(|entry| Arc::ptr_eq(&entry.prepared, prepared)) {
+        entry.call = Some(call);
+    }
 }
 
 pub fn get(py: Python<'_>, request: Request, walk: Walk, keep_gil: bool) -> Result<Arc<Prepared>> {
