@@ -21,7 +21,9 @@ def _parser() -> argparse.ArgumentParser:
     option = parser.add_argument
     option("pattern", nargs="?", default="", type=re.compile, help="a regular expression for names")
     option("--device", choices=["cpu", "cuda"], help="default: all that are present")
-    option("--group", choices=["A", "B", "all", "sizes"], default="A", help="all is A and B")
+    option(
+        "--group", choices=["A", "B", "all", "sizes", "growth"], default="A", help="all is A and B"
+    )
     option("--type", choices=TYPES, help="only images of this type")
     option("--peers", default="all", help="all, none, or names such as opencv,libblur")
     option("--threads", type=int, help="for faltung, OpenCV, libvips and SciPy's FFT")

@@ -13,8 +13,8 @@ from bench.measure import wall_seconds
 from bench.resident import BUFFERS, resident
 from bench.workloads import Workload
 
-_CALLS_PER_SAMPLE = 8
-_SAMPLE_SECONDS = 5e-3
+_CALLS_PER_SAMPLE = 24
+_SAMPLE_SECONDS = 2e-3
 _BALLAST_SECONDS = 6e-4
 
 

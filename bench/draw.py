@@ -1,5 +1,9 @@
 """Seeded random workloads: the cases between the benchmark's fixed rows."""
 
+import argparse
+import re
+import time
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import count
 from math import exp, isqrt, log
@@ -8,7 +12,7 @@ from typing import Any
 
 from bench.images import Image
 from bench.kernels import Kernel, Kind
-from bench.workloads import DeviceName, Workload
+from bench.workloads import DEVICES, DeviceName, Workload
 
 LEAST_SIDE, MOST_SIDE = 16, 16000
 
@@ -33,6 +37,27 @@ _KINDS: dict[Kind, int] = {
 _MODES = {"same": 6, "valid": 1, "full": 1}
 _BORDERS = {"symmetric": 2, "constant": 1, "nearest": 1, "reflect101": 1, "wrap": 1}
 _STEPS = {1: 24, 2: 2, 3: 1, 4: 1}
+
+
+def numbers(text: str) -> Sequence[int]:
+    if ":" in text:
+        return range(*map(int, text.split(":")))
+    return [int(number) for number in text.split(",")]
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    option = parser.add_argument
+    option("pattern", nargs="?", default="", type=re.compile, help="a regular expression for names")
+    option("--device", choices=DEVICES, default="cpu")
+    option("--seed", type=int, default=int(time.time()), help="default: a fresh one")
+    option("--cases", type=numbers, default="0:200", help="such as 0:200 or 7,12 (default: 0:200)")
+    option("--most", type=float, default=MOST_SIDE**2, help="values in an image, such as 1e7")
+
+
+def drawn(arguments: argparse.Namespace) -> dict[int, Workload]:
+    """The cases that those options choose, by their numbers."""
+    cases = {n: draw(arguments.device, arguments.seed, n, arguments.most) for n in arguments.cases}
+    return {n: case for n, case in cases.items() if arguments.pattern.search(case.name)}
 
 
 def draw(device: DeviceName, seed: int, number: int, most_values: int) -> Workload:

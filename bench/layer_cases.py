@@ -21,7 +21,7 @@ class WrongLayerError(Exception):
 
 @dataclass(frozen=True)
 class Row:
-    """Every layer is padded by half its kernel."""
+    """A square layer."""
 
     channels: int
     filters: int
@@ -29,6 +29,11 @@ class Row:
     kernel: int
     stride: int = 1
     groups: int = 1
+
+    @property
+    def padding(self) -> int:
+        """Half the kernel, but for the even ones that cut an image into patches."""
+        return self.kernel // 2 * (self.kernel % 2)
 
     @property
     def name(self) -> str:
@@ -94,7 +99,7 @@ class Case:
 
     @property
     def output_shape(self) -> tuple[int, int, int, int]:
-        side = (self.row.side - 1) // self.row.stride + 1
+        side = (self.row.side + 2 * self.row.padding - self.row.kernel) // self.row.stride + 1
         return self.column.batch, self.row.filters, side, side
 
     @cached_property
@@ -113,7 +118,7 @@ class Case:
             self.weight,
             self.bias,
             stride=self.row.stride,
-            padding=self.row.kernel // 2,
+            padding=self.row.padding,
             groups=self.row.groups,
             activation="relu",
             layout=layout,
@@ -133,7 +138,7 @@ class Case:
             (batch - 1, side - 1, side - 1),
         )
         n, i, j = places.T
-        taps = np.arange(row.kernel) - row.kernel // 2
+        taps = np.arange(row.kernel) - row.padding
         ys, xs = (
             (i[:, None] * row.stride + taps)[:, :, None],
             (j[:, None] * row.stride + taps)[:, None],

@@ -15,7 +15,9 @@ from statistics import geometric_mean, median
 from typing import Any
 
 import faltung
+from bench import networks
 from bench.contender import Contender
+from bench.draw import numbers
 from bench.layer_cases import COLUMNS, LAYOUTS, ROWS, Case, WrongLayerError, as_nchw, in_layout
 
 
@@ -42,6 +44,8 @@ def _parser() -> argparse.ArgumentParser:
     option = parser.add_argument
     option("pattern", nargs="?", default="", type=re.compile, help="a regular expression for rows")
     option("--device", choices=["cpu", "cuda"], default="cpu")
+    option("--seed", type=int, help="draw layers of MobileNet, U-Net and ConvNeXt instead")
+    option("--cases", type=numbers, default="0:60", help="of that seed, such as 0:60 or 7,12")
     option("--columns", default="", type=re.compile, help="likewise, such as 'f16|batch 1$'")
     option("--layout", choices=LAYOUTS, help="for faltung (default: both)")
     option("--peers", choices=["all", "none"], default="all")
@@ -97,9 +101,12 @@ def _line(result: Result, *, verbose: bool) -> str:
     return f"| {result.row} | {result.column} | {' | '.join(cells)} |"
 
 
-def _summary(results: Sequence[Result]) -> Iterator[str]:
-    for column in dict.fromkeys(result.column for result in results):
-        if ratios := [r.speed_up for r in results if r.column == column and r.speed_up]:
+def _summary(results: Sequence[Result], *, by_type: bool) -> Iterator[str]:
+    def group(result: Result) -> str:
+        return result.column.split()[0] if by_type else result.column
+
+    for column in dict.fromkeys(map(group, results)):
+        if ratios := [r.speed_up for r in results if group(r) == column and r.speed_up]:
             mean = geometric_mean(ratios)
             yield f"- {column}: geometric mean {mean:.2f}x, least {min(ratios):.2f}x."
     for result in results:
@@ -111,8 +118,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Returns 1 if faltung failed or gave a wrong result. A missed target is no failure."""
     parser, start = _parser(), time.perf_counter()
     arguments = parser.parse_args(argv)
-    columns = [c for c in COLUMNS[arguments.device] if arguments.columns.search(c.name)]
-    cases = [Case(r, c) for c in columns for r in ROWS if arguments.pattern.search(r.name)]
+    cases = [Case(row, column) for column in COLUMNS[arguments.device] for row in ROWS]
+    if arguments.seed is not None:
+        cases = [networks.draw(arguments.device, arguments.seed, n) for n in arguments.cases]
+    cases = [case for case in cases if arguments.columns.search(case.column.name)]
+    cases = [case for case in cases if arguments.pattern.search(case.row.name)]
     if not cases:
         parser.error("that leaves nothing to time")
     faltung.set_threads(arguments.threads)
@@ -137,7 +147,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             rows = [asdict(result) | {"speed_up": result.speed_up} for result in results]
             report = {"device": device.describe(), "rows": rows}
             arguments.json.write_text(json.dumps(report, indent=1) + "\n")
-    print("", *_summary(results), f"- The run took {time.perf_counter() - start:.0f} s.", sep="\n")
+    summary = _summary(results, by_type=arguments.seed is not None)
+    print("", *summary, f"- The run took {time.perf_counter() - start:.0f} s.", sep="\n")
     return int(any(name.startswith("faltung") for result in results for name in result.failures))
 
 

@@ -65,7 +65,7 @@ def peer(case: Case, x: NDArray[Any], layout: str) -> Contender:
 
     row, (source,) = case.row, copies(in_layout(x, layout))
     out = empty(in_layout(np.empty(case.output_shape), layout).shape, x)
-    geometry = {"strides": [row.stride] * 2, "pads": [row.kernel // 2] * 4, "group": row.groups}
+    geometry = {"strides": [row.stride] * 2, "pads": [row.padding] * 4, "group": row.groups}
     steps: list[tuple[str, list[str], dict[str, Any]]] = [
         ("Conv", ["weight", "bias"], geometry),
         ("Relu", [], {}),

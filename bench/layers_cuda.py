@@ -95,8 +95,6 @@ def peer(case: Case, x: Any, layout: str) -> Contender:
 
     def convolve(i: int) -> None:
         # Keeping the results makes the allocator rotate among buffers, as faltung's calls do.
-        outputs[i] = torch.conv2d(
-            inputs[i], weight, None, row.stride, row.kernel // 2, 1, row.groups
-        )
+        outputs[i] = torch.conv2d(inputs[i], weight, None, row.stride, row.padding, 1, row.groups)
 
     return Contender(PEER, [partial(convolve, i) for i in range(_BUFFERS)], lambda: outputs[0])

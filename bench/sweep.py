@@ -3,36 +3,23 @@
 import argparse
 import importlib
 import json
-import re
 import sys
-import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import geometric_mean
 
 import faltung
 from bench import report
-from bench.draw import MOST_SIDE, draw
+from bench.draw import add_options, drawn
 from bench.measure import Device, Measurement, chosen_peers, measure
-from bench.workloads import DEVICES
 
 _WORST_SHOWN = 10
-
-
-def _numbers(text: str) -> Sequence[int]:
-    if ":" in text:
-        return range(*map(int, text.split(":")))
-    return [int(number) for number in text.split(",")]
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m bench.sweep", description=__doc__)
     option = parser.add_argument
-    option("pattern", nargs="?", default="", type=re.compile, help="a regular expression for names")
-    option("--device", choices=DEVICES, default="cpu")
-    option("--seed", type=int, default=int(time.time()), help="default: a fresh one")
-    option("--cases", type=_numbers, default="0:200", help="such as 0:200 or 7,12 (default: 0:200)")
-    option("--most", type=float, default=MOST_SIDE**2, help="values in an image, such as 1e7")
+    add_options(parser)
     option("--peers", default="all", help="all, none, or names such as opencv,libblur")
     option("--threads", type=int, help="for faltung, OpenCV, libvips and SciPy's FFT")
     option("--rounds", type=int, default=5, help="samples for each median (default: 5)")
@@ -62,8 +49,7 @@ def _summary(rows: Sequence[Measurement]) -> Iterator[str]:
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns 1 if faltung failed or gave a wrong result. A missed target is no failure."""
     arguments = _parser().parse_args(argv)
-    drawn = {n: draw(arguments.device, arguments.seed, n, arguments.most) for n in arguments.cases}
-    cases = {n: case for n, case in drawn.items() if arguments.pattern.search(case.name)}
+    cases = drawn(arguments)
     if arguments.list:
         print(*(f"{number} {case.name}" for number, case in cases.items()), sep="\n")
         return 0

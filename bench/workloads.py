@@ -17,7 +17,7 @@ class Workload:
     """One row of the report."""
 
     device: DeviceName
-    group: Literal["A", "B", "sizes", "sweep"]
+    group: Literal["A", "B", "sizes", "growth", "sweep"]
     image: Image
     kernel: Kernel
     target_us: float | None = None
@@ -128,6 +128,9 @@ _GPU_TARGETS: list[tuple[Literal["A", "B"], Image, Kind, dict[int, float]]] = [
     ("B", Image("f32", 532, 798, planes=3), "dense", {300: 42}),
 ]
 DEVICES: list[DeviceName] = ["cpu", "cuda"]
+# Each image, and one with ten times its pixels.
+_GROWN = [SQUARE, Image("f32", 12953, 12953), PHOTO, Image("u8", 12649, 18974, 3)]
+_GROWN_KERNELS = [Kernel("dense", 5), Kernel("gaussian", 8), Kernel("box", 31), Kernel("dense", 63)]
 _SIDES = [3, 5, 7, 9, 11, 13, 15, 21, 31, 45, 63, 91, 127, 201, 301, 501, 1001]
 
 WORKLOADS = [
@@ -152,4 +155,10 @@ WORKLOADS = [
     Workload("cuda", "A", SQUARE, Kernel("dense", 7), 4000, from_host=True),
     Workload("cuda", "B", Image("f32", 1080, 1920), Kernel("dense", 32), 40, mode="valid"),
     *(Workload(device, "sizes", SQUARE, Kernel("dense", n)) for device in DEVICES for n in _SIDES),
+    *(
+        Workload(device, "growth", image, kernel)
+        for device in DEVICES
+        for kernel in _GROWN_KERNELS
+        for image in _GROWN
+    ),
 ]
