@@ -126,13 +126,18 @@ impl<'a> Tiff<'a> {
     fn erase_thumbnail(&mut self, main: usize) {
         let link = Field { at: self.entries(main).end, size: 4 };
         let Some(thumbnail) = self.get(link).filter(|&offset| offset != 0) else { return };
-        let ranges: Vec<(usize, usize)> =
+        let mut ranges: Vec<(usize, usize)> =
             [(PREVIEW_OFFSET, PREVIEW_LENGTH), (STRIP_OFFSETS, STRIP_LENGTHS)]
                 .into_iter()
                 .flat_map(|(at, len)| self.values(thumbnail, at).zip(self.values(thumbnail, len)))
                 .collect();
+        // They may overlap, and no byte is visited twice.
+        ranges.sort_unstable();
+        let mut done = 0;
         for (start, len) in ranges {
-            self.bytes.iter_mut().skip(start).take(len).for_each(|byte| *byte = 0);
+            let end = (start + len).clamp(done, self.bytes.len());
+            self.bytes[start.clamp(done, end)..end].fill(0);
+            done = end;
         }
         self.set(link, 0);
     }

@@ -14,6 +14,8 @@ use crate::{Error, Format, Header, Metadata, Page, Result, Target};
 
 /// The most pictures in one file.
 const MOST_PAGES: usize = 1 << 20;
+/// As in NumPy. Each page keeps a list of them.
+const MOST_DIMENSIONS: usize = 64;
 
 pub(crate) trait Input: BufRead + Seek + Send {}
 impl<T: BufRead + Seek + Send> Input for T {}
@@ -144,6 +146,12 @@ fn require_bytes(reader: &mut dyn Input, factors: impl IntoIterator<Item = usize
 fn require_few(pages: usize) -> Result<usize> {
     let excess = || Error::unsupported(format!("the file has more than {MOST_PAGES} pages"));
     (pages <= MOST_PAGES).then_some(pages).ok_or_else(excess)
+}
+
+fn require_few_dimensions(count: usize) -> Result<usize> {
+    let excess =
+        || Error::unsupported(format!("the array has more than {MOST_DIMENSIONS} dimensions"));
+    (count <= MOST_DIMENSIONS).then_some(count).ok_or_else(excess)
 }
 
 /// The sides of the array that like pages form, outermost first, without the pages' own.

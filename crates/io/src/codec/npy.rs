@@ -3,7 +3,8 @@ use std::io::{Read, SeekFrom};
 use npyz::{Endianness, NpyHeader, Order, TypeChar};
 
 use super::{
-    Access, Decoder, Input, Opened, Output, Strips, require_bytes, require_few, stack_of, zeros,
+    Access, Decoder, Input, Opened, Output, Strips, require_bytes, require_few,
+    require_few_dimensions, stack_of, zeros,
 };
 use crate::sample::Kind;
 use crate::{Color, Error, Format, Header, Page, Result, Sample};
@@ -87,6 +88,7 @@ impl Page {
     /// The pages that an array stands for. Beyond two dimensions, a last one of up to 4 counts channels.
     /// Those before the rows count pages.
     pub fn of_array(shape: &[usize], dtype: faltung_core::DType) -> Result<Vec<Self>> {
+        require_few_dimensions(shape.len())?;
         let (stack, height, width, color) = match *shape {
             _ if shape.contains(&0) => {
                 return Err(Error::unsupported(format!(

@@ -4,7 +4,10 @@ use std::sync::Arc;
 use faltung_core::DType;
 
 use super::{BLOCK, FitsHeader, flip_top_bits, zero_of};
-use crate::codec::{Access, Decoder, Input, Opened, interleave, require_bytes, require_few, zeros};
+use crate::codec::{
+    Access, Decoder, Input, Opened, interleave, require_bytes, require_few, require_few_dimensions,
+    zeros,
+};
 use crate::sample::Kind;
 use crate::{Color, Error, Format, Header, Metadata, Page, Result, Sample};
 
@@ -77,7 +80,7 @@ impl Unit {
         if header.text("ZIMAGE") == Some("T") {
             return Err(Error::unsupported("the image is tile-compressed: unpack it with funpack"));
         }
-        let sides = (1..=header.count("NAXIS", None)?)
+        let sides = (1..=require_few_dimensions(header.count("NAXIS", None)?)?)
             .map(|axis| header.count(&format!("NAXIS{axis}"), None));
         let sides = sides.collect::<Result<Vec<_>>>()?;
         let elements = sides

@@ -2,7 +2,9 @@
 
 use std::io::Cursor;
 
-use super::directory::{Directory, Flavor, RATIONAL, SHORT, TiffField, UNDEFINED, Writer};
+use super::directory::{
+    Allowance, Directory, Flavor, RATIONAL, SHORT, TiffField, UNDEFINED, Writer,
+};
 use super::tags::*;
 use crate::codec::Input;
 use crate::{Metadata, Resolution, Result};
@@ -22,11 +24,12 @@ fn move_exif(
     flavor: Flavor,
     main: &Directory,
     writer: &mut Writer,
+    allowance: &mut Allowance,
 ) -> Result<Vec<TiffField>> {
     let mut fields = chosen(main, |tag| SHARED_WITH_EXIF.contains(tag));
     for tag in EXIF_LINKS {
         if let Some(Ok(linked)) =
-            main.number(tag).map(|offset| flavor.read_directory(reader, offset))
+            main.number(tag).map(|offset| flavor.read_directory(reader, offset, allowance))
         {
             let offset =
                 writer.append_directory(chosen(&linked, |tag| !IMMOVABLE.contains(tag)))?;
@@ -36,10 +39,15 @@ fn move_exif(
     Ok(fields)
 }
 
-pub fn read(reader: &mut dyn Input, flavor: Flavor, page: &Directory) -> Result<Metadata> {
+pub fn read(
+    reader: &mut dyn Input,
+    flavor: Flavor,
+    page: &Directory,
+    allowance: &mut Allowance,
+) -> Result<Metadata> {
     let mut block = Cursor::new(Vec::new());
     let mut writer = Writer::new(&mut block, false)?;
-    let fields = move_exif(reader, flavor, page, &mut writer)?;
+    let fields = move_exif(reader, flavor, page, &mut writer, allowance)?;
     let has_exif = !fields.is_empty();
     writer.append_page(fields)?;
     // A description may give the order of the samples, which are always written interleaved.
@@ -92,10 +100,11 @@ pub fn write(metadata: &Metadata, writer: &mut Writer) -> Result<Vec<TiffField>>
         ));
     }
     let reader = &mut Cursor::new(metadata.exif.as_deref().unwrap_or_default());
+    let allowance = &mut Allowance::new(reader.get_ref().len() as u64);
     if let Ok((flavor, first)) = Flavor::read(reader)
-        && let Ok(main) = flavor.read_directory(reader, first)
+        && let Ok(main) = flavor.read_directory(reader, first, allowance)
     {
-        fields.extend(move_exif(reader, flavor, &main, writer)?);
+        fields.extend(move_exif(reader, flavor, &main, writer, allowance)?);
         fields.extend(chosen(&main, |&tag| tag == DESCRIPTION));
     }
     Ok(fields)

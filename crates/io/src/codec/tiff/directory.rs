@@ -80,6 +80,24 @@ impl Directory {
     }
 }
 
+/// The bytes that a file's directories may yet bring into memory. Pages can share values, so without a bound a small
+/// file could claim its own size once for each page.
+pub struct Allowance(u64);
+
+impl Allowance {
+    const SHARED_BYTES: u64 = 256 << 20;
+
+    pub const fn new(file_len: u64) -> Self {
+        Self(file_len + Self::SHARED_BYTES)
+    }
+
+    fn spend(&mut self, bytes: u64) -> Result<()> {
+        let excess = || Error::damaged("its directories repeat over 256 MiB of values");
+        self.0 = self.0.checked_sub(bytes).ok_or_else(excess)?;
+        Ok(())
+    }
+}
+
 /// A file's byte order, and whether it is a BigTIFF.
 #[derive(Clone, Copy)]
 pub struct Flavor {
@@ -133,13 +151,19 @@ impl Flavor {
     }
 
     /// Fields of unknown types are left out.
-    pub fn read_directory(self, reader: &mut dyn Input, offset: u64) -> Result<Directory> {
+    pub fn read_directory(
+        self,
+        reader: &mut dyn Input,
+        offset: u64,
+        allowance: &mut Allowance,
+    ) -> Result<Directory> {
         let file_len = length(reader)?;
         let outside = || Error::damaged("a directory reaches beyond its end");
         reader.seek(SeekFrom::Start(offset.min(file_len)))?;
         let (size, count) = (self.offset_size(), self.read_number(reader, self.count_size())?);
         let mut entries =
             vec![0; usize::from(u16::try_from(count).map_err(|_| outside())?) * (4 + 2 * size)];
+        allowance.spend(entries.len() as u64)?;
         reader.read_exact(&mut entries)?;
         let mut directory = Directory { fields: vec![], next: self.read_number(reader, size)? };
         // Values do not overlap, so together they fit in the file.
@@ -149,6 +173,7 @@ impl Flavor {
             let Some((part, parts)) = parts(kind) else { continue };
             let len = self.decode(&entry[4..4 + size]).saturating_mul((part.size * parts) as u64);
             room = room.checked_sub(len).ok_or_else(outside)?;
+            allowance.spend(len)?;
             let (mut bytes, value) = (vec![0; len as usize], &entry[4 + size..]);
             let position = if bytes.len() <= size {
                 bytes.copy_from_slice(&value[..len as usize]);

@@ -9,7 +9,7 @@ use tiff::TiffError;
 use tiff::decoder::Limits;
 
 use super::description;
-use super::directory::{Directory, Flavor};
+use super::directory::{Allowance, Directory, Flavor};
 use super::pixels::Pixels;
 use super::tags::*;
 use crate::codec::{Access, Decoder, Input, Opened, interleave, length, require_few, zeros};
@@ -46,14 +46,15 @@ pub(crate) fn open(mut reader: Box<dyn Input>) -> Result<Opened> {
     let (flavor, mut offset) = Flavor::read(&mut *reader)?;
     let file_len = length(&mut *reader)?;
     let (mut pages, mut stored, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
+    let allowance = &mut Allowance::new(file_len);
     while offset != 0 && seen.insert(offset) {
         require_few(seen.len())?;
-        let directory = flavor.read_directory(&mut *reader, offset)?;
+        let directory = flavor.read_directory(&mut *reader, offset, allowance)?;
         if pages.is_empty() || directory.number(SUBFILE_TYPE).unwrap_or(0) & DERIVED == 0 {
             let pixels = Pixels::new(&directory)?;
             let mut chunks = Chunks::new(&directory, &pixels, file_len)?;
             chunks.patches = patches(flavor, offset, &directory, &pixels, &chunks);
-            let mut metadata = description::read(&mut *reader, flavor, &directory)?;
+            let mut metadata = description::read(&mut *reader, flavor, &directory, allowance)?;
             metadata.wide_integer = pixels.sample.wide_integer();
             pages.push(Page { header: pixels.header, metadata });
             stored.push((pixels, chunks));
