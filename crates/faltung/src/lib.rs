@@ -57,3 +57,11 @@ pub use faltung_gpu::{Arch, DeviceImage, DeviceView, DeviceViewMut};
 pub use gpu::emit_ptx;
 pub use layer::LayerPlan;
 pub use plan::Plan;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+struct Readme;
+
+#[cfg(all(doctest, feature = "gpu"))]
+#[doc = include_str!("../../../docs/conv2d.md")]
+struct Conv2dPage;

@@ -56,3 +56,7 @@ pub use error::{Error, Fault, FaultKind, Place, Site, SourceError};
 pub use launch::{Argument, Checks, Dim3, Launch};
 pub use machine::{Buffer, Machine};
 pub use module::{Kernel, Module, Parameter};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/vm.md")]
+struct Manual;
