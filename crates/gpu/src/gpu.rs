@@ -104,7 +104,9 @@ impl Gpu {
     /// A GPU that is given the kernels and schedules of another `target`, for tests of older generations. The
     /// target must ask for no more than the GPU has.
     pub fn cuda_as(ordinal: usize, target: Target) -> Result<Self> {
-        Ok(Self::new(Device::new(Cuda::open(ordinal)?, target)))
+        let mut cuda = Cuda::open(ordinal)?;
+        cuda.starts_early &= target.arch == cuda.target.arch;
+        Ok(Self::new(Device::new(cuda, target)))
     }
 
     /// The PTX virtual machine, posing as `target`. With `checked` it also looks for races and for reads of

@@ -125,7 +125,9 @@ impl Gpu {
         let result = on_device(output.layout().dtype(), output.layout())?;
 
         let compute = |upload: &mut Upload, piece: &Piece| {
-            upload.send_before((piece.planes.end - 1, whole.y.sources(piece.rows.clone()).end))?;
+            // Some kernels read the first row in place of a constant border, and then drop it.
+            let rows = whole.y.sources(piece.rows.clone()).end.max(1);
+            upload.send_before((piece.planes.end - 1, rows))?;
             let planes = Piece { rows: 0..whole.y.input, ..piece.clone() };
             let (from, to) = (planes.of(source.view())?, piece.of(result.view())?);
             let input = Operand { layout: from.layout, ..whole.input };

@@ -36,6 +36,13 @@ impl Target {
         Ok(work.schedule(self, work.pass()?)?.seconds())
     }
 
+    /// The names of the kernels that this GPU would run for a problem.
+    #[cfg(test)]
+    pub(crate) fn kernels(&self, problem: &Problem) -> Result<Vec<&'static str>> {
+        let work = Work::new(self, problem.clone())?;
+        Ok(work.schedule(self, work.pass()?)?.steps.iter().map(|step| step.spec.name()).collect())
+    }
+
     /// The name and the PTX of each kernel that this GPU would run for a problem, in order.
     pub fn emit(&self, problem: &Problem) -> Result<Vec<(&'static str, String)>> {
         let work = Work::new(self, problem.clone())?;

@@ -57,7 +57,7 @@ impl Builder {
 
     /// Declares the next parameter, which the host passes as the bytes of an `A`.
     pub fn parameter<A: Pod>(&self) -> Parameter<'_, A> {
-        Parameter { address: self.parameter_bytes(size_of::<A>()), marker: PhantomData }
+        Parameter::at(self.parameter_bytes(size_of::<A>()))
     }
 
     /// The start of the block's dynamic shared memory.
@@ -130,6 +130,17 @@ impl Builder {
                 index.set(next);
                 next.lt(end)
             });
+        });
+    }
+
+    /// A run-time loop over `0..count`, at least once, that the assembler does not unroll.
+    pub fn rolled_loop<'k>(&'k self, count: i32, body: impl FnOnce(Val<'k, i32>)) {
+        let index = self.var(0);
+        self.do_while(|| {
+            self.emit(&[".pragma \"nounroll\""], &[], Vec::new());
+            body(index.get());
+            index.increase(1);
+            index.get().lt(count)
         });
     }
 
@@ -217,6 +228,11 @@ pub struct Parameter<'k, A> {
 }
 
 impl<'k, A: Pod> Parameter<'k, A> {
+    /// The `A` that a parameter starts with.
+    pub const fn at(address: Ptr<'k, Param>) -> Self {
+        Self { address, marker: PhantomData }
+    }
+
     /// The field that `select` refers to.
     pub fn field<F>(self, select: impl Fn(&A) -> &F) -> Parameter<'k, F> {
         let probe = A::zeroed();

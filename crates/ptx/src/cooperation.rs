@@ -31,6 +31,15 @@ impl Builder {
         self.emit(&["bar", "warp", "sync"], &[], vec![self.constant(u32::MAX).atom.into()]);
     }
 
+    /// From `sm_90a` on, a kernel may start while the one before it runs. Every thread calls this before it touches
+    /// what that one may use. It then lets the next kernel start; any sooner, and waiting blocks crowd each other.
+    pub fn take_turn(&self) {
+        if self.arch() >= Arch::Sm90a {
+            self.emit(&["griddepcontrol", "wait"], &[], Vec::new());
+            self.emit(&["griddepcontrol", "launch_dependents"], &[], Vec::new());
+        }
+    }
+
     /// Waits for this thread's [`copy_from`](Ptr::copy_from)s. Other threads see them after a barrier.
     pub fn wait_for_copies(&self) {
         if self.arch() >= Arch::Sm80 {

@@ -14,6 +14,8 @@ use crate::Target;
 
 /// The oldest driver that knows our PTX.
 const OLDEST_DRIVER: i32 = 12_000;
+/// The first that can capture an early start in a graph.
+const EARLY_START_DRIVER: i32 = 12_030;
 /// Freed memory is kept for reuse up to this share of the GPU's.
 const KEPT_SHARE: u64 = 16;
 
@@ -22,6 +24,8 @@ pub(crate) struct Cuda {
     context: Context,
     pool: usize,
     pub target: Target,
+    /// Whether a kernel is launched while the one before it still runs. Its text must then wait for that one.
+    pub starts_early: bool,
     description: String,
 }
 
@@ -61,6 +65,13 @@ fn failure(doing: impl Display, error: DriverError) -> Error {
     }
 }
 
+/// Only to be asked once the library is known to be there.
+fn driver_version() -> Option<i32> {
+    let mut version = 0;
+    // SAFETY: the pointer is to a live integer.
+    unsafe { sys::cuDriverGetVersion(&raw mut version) }.result().ok().map(|()| version)
+}
+
 impl Cuda {
     /// The number of GPUs, or why there are none.
     pub(crate) fn count() -> Result<usize> {
@@ -70,10 +81,7 @@ impl Cuda {
                 "there is no GPU: the NVIDIA driver (libcuda) is not installed".into(),
             ));
         }
-        let mut version = 0;
-        // SAFETY: the pointer is to a live integer.
-        let asked = unsafe { sys::cuDriverGetVersion(&raw mut version) }.result();
-        if asked.is_ok() && version < OLDEST_DRIVER {
+        if driver_version().is_some_and(|version| version < OLDEST_DRIVER) {
             return Err(Error::Device(
                 "the NVIDIA driver is too old: CUDA 12 (driver 525) is needed".into(),
             ));
@@ -134,6 +142,7 @@ impl Cuda {
         let mut cuda = Self {
             context: Context(context.map_err(failed)?.expose_provenance()),
             pool: 0,
+            starts_early: arch >= Arch::Sm90a && driver_version() >= Some(EARLY_START_DRIVER),
             target,
             description,
         };
@@ -294,14 +303,29 @@ impl Driver for Cuda {
         let Launch { grid, threads, shared_bytes } = launch;
         // SAFETY: the driver copies the parameters, and the caller vouches for the addresses in them.
         self.context.within("launch a kernel", || unsafe {
-            result::launch_kernel(
+            let mut early: sys::CUlaunchAttribute = std::mem::zeroed();
+            early.id =
+                sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+            early.value.programmaticStreamSerializationAllowed = 1;
+            let config = sys::CUlaunchConfig {
+                gridDimX: grid[0],
+                gridDimY: grid[1],
+                gridDimZ: grid[2],
+                blockDimX: threads,
+                blockDimY: 1,
+                blockDimZ: 1,
+                sharedMemBytes: shared_bytes,
+                hStream: stream as _,
+                attrs: &raw mut early,
+                numAttrs: self.starts_early.into(),
+            };
+            sys::cuLaunchKernelEx(
+                &raw const config,
                 *function as _,
-                grid.into(),
-                (threads, 1, 1),
-                shared_bytes,
-                stream as _,
-                &mut pointers,
+                pointers.as_mut_ptr(),
+                null_mut(),
             )
+            .result()
         })
     }
 

@@ -7,6 +7,7 @@ mod direct;
 mod element;
 mod fft;
 mod gather;
+mod indexed;
 pub(crate) mod layer;
 mod line;
 mod missing;
@@ -26,6 +27,7 @@ pub(crate) use direct::{Direct, DirectTaps};
 pub(crate) use element::{Types, encode};
 pub(crate) use fft::{Fft, FftArgs, Network, STATE_WORDS};
 pub(crate) use gather::Gather;
+pub(crate) use indexed::{Divisor, Indexed, IndexedArgs, IndexedAxis, Sums, Zeros};
 pub(crate) use line::LineTaps;
 pub(crate) use missing::Missing;
 pub(crate) use separable::Separable;
@@ -41,6 +43,7 @@ pub(crate) const WARP: usize = 32;
 pub(crate) enum Spec {
     Direct(Direct),
     Gather(Gather),
+    Indexed(Indexed),
     Separable(Separable),
     Tensor(Tensor),
     /// The sums over groups of rows that [`Spec::Box`] starts from.
@@ -77,6 +80,8 @@ impl Spec {
             Self::Direct(Direct { taps: DirectTaps::Unrolled(_), .. }) => "direct",
             Self::Direct(Direct { taps: DirectTaps::Pieces, .. }) => "pieces",
             Self::Gather(_) => "gather",
+            Self::Indexed(Indexed { across: None, .. }) => "indexed_dense",
+            Self::Indexed(_) => "indexed_separable",
             Self::Separable(_) => "separable",
             Self::Tensor(Tensor { column: None, .. }) => "tensor_dense",
             Self::Tensor(_) => "tensor_separable",
@@ -91,12 +96,14 @@ impl Spec {
         }
     }
 
+    /// The most threads in a block. All but indexed kernels need exactly so many.
     pub(crate) const fn threads(&self) -> usize {
         match self {
             Self::Direct(Direct { patch, .. })
             | Self::Separable(Separable { patch, .. })
             | Self::Tensor(Tensor { patch, .. }) => patch.warps * WARP,
             Self::Gather(_) => Gather::THREADS,
+            Self::Indexed(_) => Indexed::MOST_THREADS,
             Self::RowGroups(_) => BoxSums::ROW_GROUP_THREADS,
             Self::Box(sums) => sums.threads,
             Self::Fft(fft) => fft.network.threads(),
@@ -118,7 +125,12 @@ impl Spec {
 
     pub(crate) fn ptx(&self, arch: Arch) -> String {
         let k = Builder::new(self.name(), self.threads(), arch);
+        // These have work that they can do beforehand.
+        if !matches!(self, Self::Indexed(_) | Self::Fft(_)) {
+            k.take_turn();
+        }
         match self {
+            Self::Indexed(spec) => generate!(spec.generate(&k)),
             Self::Direct(spec) => generate!(spec.generate(&k)),
             Self::Gather(spec) => generate!(spec.generate(&k)),
             Self::Separable(spec) => generate!(spec.generate(&k)),

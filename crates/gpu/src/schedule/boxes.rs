@@ -10,14 +10,16 @@ use crate::kernels::{BoxSums, GROUP, LineTaps, Spec};
 const ROW_GROUP_SPAN: usize = 1024;
 
 impl Pass {
-    /// The pass with the power of two that keeps a float sum over its box from overflowing made up for in the
-    /// scale, and that gain.
+    /// The power of two that keeps a float sum along an axis from overflowing.
+    fn damping(&self, axis: Axis) -> f64 {
+        let is_float = !(self.input.layout.dtype().is_integer() || self.sums.is_integer());
+        if is_float { 1.0 / axis.taps.next_power_of_two() as f64 } else { 1.0 }
+    }
+
+    /// The pass with the damping of both axes made up for in the scale, and that gain.
     fn damped(self) -> (Self, f64) {
-        if self.input.layout.dtype().is_integer() {
-            return (self, 1.0);
-        }
-        let taps = (self.y.taps as f64 * self.x.taps as f64).log2().ceil().exp2();
-        (Self { scale: self.scale * taps, ..self }, 1.0 / taps)
+        let gain = self.damping(self.y) * self.damping(self.x);
+        (Self { scale: self.scale / gain, ..self }, gain)
     }
 }
 
@@ -49,9 +51,8 @@ impl Scheduler<'_> {
         });
         let tensor = self
             .tiled(pass, |pass| self.tensor_separable(pass, &vec![1.0; rows], &vec![1.0; columns]));
-        Ok(self
-            .two_passes(damped, &vec![gain; rows], &vec![1.0; columns])?
-            .or_faster([fused, grouped, tensor]))
+        let [column, row] = [pass.y, pass.x].map(|axis| vec![pass.damping(axis); axis.taps]);
+        Ok(self.by_factors(damped, &column, &row)?.or_faster([fused, grouped, tensor]))
     }
 
     fn grouped(self, pass: Pass) -> Option<Schedule> {

@@ -71,6 +71,17 @@ impl Scheduler<'_> {
         };
         let input = fit(pass.input, Buffer::PackedInput, pass.tile_dtype())?;
         let output = fit(pass.output, Buffer::PackedOutput, pass.output.layout.dtype())?;
+        self.by_way_of(pass, input, output, schedule)
+    }
+
+    /// Runs `schedule` between these two arrays, copying from and to the pass's own where those are others.
+    pub(super) fn by_way_of(
+        self,
+        pass: Pass,
+        input: Operand,
+        output: Operand,
+        schedule: impl FnOnce(Pass) -> Option<Schedule>,
+    ) -> Option<Schedule> {
         let copy = |from: Operand, to: Operand| {
             if from.buffer == to.buffer || from.layout.shape().is_empty() {
                 return Some(Schedule::default());
@@ -112,8 +123,11 @@ impl Scheduler<'_> {
         } else {
             self.tiled(pass, |pass| self.pieces(pass, taps))
         };
-        Ok(with_table(gather, pass.encode_taps(taps.iter().copied()))?
-            .or_faster([unrolled, pieces]))
+        Ok(with_table(gather, pass.encode_taps(taps.iter().copied()))?.or_faster([
+            unrolled,
+            pieces,
+            self.indexed_dense(pass, taps),
+        ]))
     }
 
     fn gather_step(self, pass: Pass, gather: Gather, taps: usize) -> Step {

@@ -1,7 +1,7 @@
 //! Schedules for transforms: the shape of the tiles, and whether they fit in a block.
 
 use faltung_core::spectral::Guard;
-use faltung_core::{Axis, Border, DType, Kernel, Pair, Shape};
+use faltung_core::{Axis, Border, DType, Kernel, Layout, Pair, Shape};
 
 use super::{Buffer, Operand, Pass, Schedule, Scheduler, Step};
 use crate::constants::Contents;
@@ -40,7 +40,7 @@ struct Tiling {
 
 impl Scheduler<'_> {
     pub(super) fn fft(self, pass: Pass, kernel: &Kernel) -> Option<Schedule> {
-        self.transform_pass(pass, kernel, 1, (pass.input, 1.0))
+        self.on_planes(pass, |pass| self.transform_pass(pass, kernel, 1, (pass.input, 1.0)))
     }
 
     pub(super) fn separable_fft(
@@ -49,13 +49,35 @@ impl Scheduler<'_> {
         column: &Kernel,
         row: &Kernel,
     ) -> Option<Schedule> {
-        let (mut down, mut across) = pass.split(&column.weights().collect::<Vec<_>>()).ok()?;
-        // Transforms take one channel at a time.
-        down.output.layout =
-            faltung_core::Layout::planar(pass.sums, down.output.layout.shape()).ok()?;
-        across.input = down.output;
-        let first = self.transform_pass(down, column, 2, (pass.input, 1.0))?;
-        Some(first.then(self.transform_pass(across, row, 2, (pass.input, column.magnitude()))?))
+        self.on_planes(pass, |pass| {
+            let (mut down, mut across) = pass.split(&column.weights().collect::<Vec<_>>()).ok()?;
+            down.output.layout = Layout::planar(pass.sums, down.output.layout.shape()).ok()?;
+            across.input = down.output;
+            let first = self.transform_pass(down, column, 2, (pass.input, 1.0))?;
+            Some(first.then(self.transform_pass(
+                across,
+                row,
+                2,
+                (pass.input, column.magnitude()),
+            )?))
+        })
+    }
+
+    /// Transforms take one channel at a time, so it may pay to sort the channels into planes and back.
+    fn on_planes(
+        self,
+        pass: Pass,
+        schedule: impl Fn(Pass) -> Option<Schedule>,
+    ) -> Option<Schedule> {
+        let planar = |Operand { layout, .. }, buffer| {
+            Some(Operand { buffer, layout: Layout::planar(layout.dtype(), layout.shape()).ok()? })
+        };
+        let sorted = || {
+            (pass.input.layout.strides().column.abs() > 2).then_some(())?;
+            let input = planar(pass.input, Buffer::PackedInput)?;
+            self.by_way_of(pass, input, planar(pass.output, Buffer::PackedOutput)?, &schedule)
+        };
+        Some(schedule(pass)?.or_faster([sorted()]))
     }
 
     fn transform_pass(
@@ -80,23 +102,22 @@ impl Scheduler<'_> {
         let transformed = Transformed { pass, kernel, guard, original, spectra };
 
         let along = Pair { y: pass.y.taps > 1, x: pass.x.taps > 1 };
-        let network =
-            |y, x, transformed| Network { dtype: pass.sums, bits: Pair { y, x }, transformed };
-        let point_bits =
-            |threads: usize| (threads * network(0, 0, along).points_a_thread()).ilog2() as usize;
-        let block_bits = [512, 256, 128].map(point_bits).into_iter();
-        let fused = block_bits
-            .clone()
-            .flat_map(|all| (2..=all).map(move |x| (network(all - x, x, along), false)));
-        let lines = |all: usize| {
-            LARGE_TILE_BITS.filter(move |&x| x <= all && all <= 2 * x).map(move |x| (all, x))
-        };
-        let in_passes = block_bits
-            .flat_map(lines)
-            .map(|(all, x)| (network(all - x, x, Pair { y: false, x: true }), true));
-        let tilings = fused
-            .chain(in_passes)
-            .filter_map(|(network, passes)| self.tiling(transformed, network, passes));
+        let per_thread = [32, 16, 8].into_iter().filter(|points| points * pass.sums.size() <= 128);
+        let blocks = per_thread.flat_map(|points| [512, 256, 128].map(|threads| (points, threads)));
+        let tilings = blocks.flat_map(|(points_a_thread, threads): (usize, usize)| {
+            let all = (threads * points_a_thread).ilog2() as usize;
+            let network = move |x, transformed| Network {
+                dtype: pass.sums,
+                bits: Pair { y: all - x, x },
+                transformed,
+                points_a_thread,
+            };
+            let fused = (2..=all).map(move |x| (network(x, along), false));
+            let lines = LARGE_TILE_BITS.filter(move |&x| x <= all && all <= 2 * x);
+            let in_passes = lines.map(move |x| (network(x, Pair { y: false, x: true }), true));
+            (fused.chain(in_passes))
+                .filter_map(|(network, passes)| self.tiling(transformed, network, passes))
+        });
         self.launches(
             transformed,
             tilings.min_by(|a, b| a.seconds.total_cmp(&b.seconds))?,
@@ -115,8 +136,6 @@ impl Scheduler<'_> {
             exact: self.recipe.exact,
             renormalizes: false,
         };
-        let resident = (self.target.shared_bytes / spec.shared_bytes())
-            .min(RESIDENT_THREADS / network.threads());
         let advance = |axis: Axis, bits: usize| {
             (1_usize << bits).checked_sub(axis.reach()).filter(|&advance| advance > 0)
         };
@@ -124,6 +143,8 @@ impl Scheduler<'_> {
             y: advance(pass.y, spec.tile_bits().y)?,
             x: advance(pass.x, spec.tile_bits().x)?,
         };
+        let resident = (self.target.shared_bytes / spec.shared_bytes())
+            .min(RESIDENT_THREADS / network.threads());
         (resident > 0 && !network.transformed_bits().is_empty()).then_some(())?;
         let tiles =
             |axis: Axis, advance: usize| ((axis.output - 1) * axis.stride + 1).div_ceil(advance);
@@ -150,6 +171,16 @@ impl Scheduler<'_> {
 
         // Fitted on an H100: instructions for each point of a block, and the stalls that few blocks cannot hide.
         let moving = if guard.tame { 45.0 } else { 60.0 } + 100.0 / (1 << network.bits.x) as f64;
+        let apart = |array: Operand| {
+            (array.layout.strides().column.unsigned_abs() * array.layout.dtype().size()).min(32)
+                as f64
+        };
+        let moving = moving
+            + (apart(pass.input) + apart(pass.output) - 8.0).max(0.0)
+                * if passes { 4.0 } else { 1.0 }
+                * 4.0
+                / pass.sums.size() as f64;
+        let moving = moving + 160.0 / network.points_a_thread as f64 - 5.0;
         let (per_point, tasks) = match passes {
             false => (moving + 7.0 * network.transformed_bits().len() as f64, jobs * planes),
             true => (

@@ -1,6 +1,6 @@
 //! Schedules for separable kernels.
 
-use faltung_core::{DType, Pair, Result};
+use faltung_core::{DType, Pair, Result, Term};
 
 use super::direct::{THREAD_OVERHEAD, with_reads};
 use super::{Pass, Schedule, Scheduler, Step};
@@ -23,12 +23,14 @@ impl Scheduler<'_> {
             Some(Step { taps: pass.encode_taps(taps), ..step }.into())
         });
         let tensor = self.tiled(pass, |pass| self.tensor_separable(pass, column, row));
-        Ok(self.two_passes(pass, column, row)?.or_faster([fused, tensor]))
+        Ok(self.by_factors(pass, column, row)?.or_faster([fused, tensor]))
     }
 
-    pub(super) fn two_passes(self, pass: Pass, column: &[f64], row: &[f64]) -> Result<Schedule> {
+    /// The ways that serve any layout: a launch for each pass, or an indexed one for both.
+    pub(super) fn by_factors(self, pass: Pass, column: &[f64], row: &[f64]) -> Result<Schedule> {
         let (down, across) = pass.split(column)?;
-        Ok(self.direct(down, column)?.then(self.direct(across, row)?))
+        let indexed = self.indexed_terms(pass, &[Term { column: column.into(), row: row.into() }]);
+        Ok(self.direct(down, column)?.then(self.direct(across, row)?).or_faster([indexed]))
     }
 
     pub(super) fn fused(self, pass: Pass, types: Types, taps: Pair<LineTaps>) -> Option<Step> {

@@ -20,6 +20,7 @@ pub(crate) struct Step {
     pub taps: Vec<u8>,
     /// Blocks across and down each plane, and planes.
     pub grid: [usize; 3],
+    pub threads: usize,
     pub shared_bytes: usize,
     pub span: usize,
     pub gain: f64,
@@ -31,11 +32,12 @@ pub(crate) struct Step {
 const MAX_BLOCKS: usize = 65535;
 const LAUNCH_SECONDS: f64 = 2e-6;
 /// The instructions a second that a multiprocessor sustains over all its lanes.
-const INSTRUCTION_RATE: f64 = 128.0 * 1.85e9;
+pub(super) const INSTRUCTION_RATE: f64 = 128.0 * 1.85e9;
 
 impl Step {
     pub(super) fn new(spec: Spec, pass: Pass, across: usize, down: usize) -> Self {
         Self {
+            threads: spec.threads(),
             spec,
             pass,
             table: None,
@@ -108,7 +110,7 @@ impl Step {
             }
         }
 
-        let (threads, [across, down, planes]) = (self.spec.threads(), self.grid);
+        let (threads, [across, down, planes]) = (self.threads, self.grid);
         let parts = |blocks: usize| {
             (0..blocks).step_by(MAX_BLOCKS).map(move |at| (at, MAX_BLOCKS.min(blocks - at)))
         };

@@ -85,6 +85,7 @@ impl Work {
         // A transform of one round can divide as it stores, which spares the weights a trip through memory.
         if let Some(step) = schedule.steps.last_mut()
             && let Spec::Fft(fft @ Fft { sampled: None, .. }) = &mut step.spec
+            && step.pass.output.buffer == Buffer::WeightSums
             && (fft.types.sums, fft.types.scaled) == (sums, false)
             && pass.output.pitch_fits_32_bits()
         {

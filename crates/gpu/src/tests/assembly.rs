@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 use std::process::Command;
 
-use faltung_core::{DType, Problem, Shape};
-use faltung_testkit::{Array, Case, Family, Rng, Weights};
+use faltung_core::{DType, Shape};
+use faltung_testkit::{Case, Family, Rng, Weights};
 use rayon::prelude::*;
 
 use super::contract::{everyday_cases, long_cases, random_cases};
-use super::{say_skipped, small_target};
+use super::families::FILTER_KERNELS;
+use super::{FAVOURITE, problem_of, say_skipped, targets};
 use crate::kernels::Spec;
 use crate::layer::schedule::Scheduler;
 use crate::{Arch, Target};
@@ -53,18 +54,24 @@ fn every_kernel_assembles_without_spills() {
         .chain(super::spectral::missing_cases(3));
     let bytes = super::tensor::photograph_cases().into_iter().step_by(3);
     let mut kernels = BTreeSet::new();
-    for case in
-        heavy_cases().into_iter().chain(bytes).chain(sampled).chain(random).chain(transforms)
-    {
-        let (filter, input) =
-            (case.filter(), Array::marked(case.input.0, case.shape, case.input.1).layout);
-        let output =
-            Array::marked(case.output.0, filter.output_shape(case.shape).unwrap(), case.output.1)
-                .layout;
-        for arch in Arch::ALL {
-            let emitted =
-                small_target(arch).emit(&Problem::new(&filter, input, output).unwrap()).unwrap();
-            kernels.extend(emitted.into_iter().map(|(name, ptx)| (name, arch, ptx)));
+    let cases =
+        heavy_cases().into_iter().chain(bytes).chain(sampled).chain(random).chain(transforms);
+    for (i, case) in cases.enumerate() {
+        let problem = problem_of(&case);
+        // Each target has its own choice for half of the cases, and otherwise takes turns at the tiled kernels.
+        for (j, target) in targets().into_iter().enumerate() {
+            let tiled = [
+                "direct",
+                "pieces",
+                "separable",
+                "box",
+                "tensor_dense",
+                "tensor_separable",
+                "gather",
+            ];
+            FAVOURITE.set(if (i + j) % 2 == 0 { "" } else { tiled[(i / 2 + j) % tiled.len()] });
+            let emitted = target.emit(&problem).unwrap();
+            kernels.extend(emitted.into_iter().map(|(name, ptx)| (name, target.arch, ptx)));
         }
     }
     let layers =
@@ -82,7 +89,10 @@ fn every_kernel_assembles_without_spills() {
             .map(|launch| Spec::Layer(launch.kernel));
         kernels.extend(specs.map(|spec| (spec.name(), arch, spec.ptx(arch))));
     }
-    assert_eq!(kernels.iter().map(|(name, ..)| name).collect::<BTreeSet<_>>().len(), 19);
+    assert_eq!(
+        kernels.iter().map(|(name, ..)| name).collect::<BTreeSet<_>>().len(),
+        FILTER_KERNELS.len() + 5
+    );
 
     let folder = tempfile::tempdir().unwrap();
     let assemble = |(i, (name, arch, ptx)): (usize, (&str, Arch, String))| {

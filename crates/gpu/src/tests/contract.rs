@@ -6,7 +6,8 @@ use faltung_core::{Border, DType, Method, Mode, Shape};
 use faltung_testkit::{Arrangement, Case, Data, Family, Limits, Rng, Weights};
 use rayon::prelude::*;
 
-use super::{check_from_host, check_on_device, devices};
+use super::{FAVOURITE, check_from_host, check_on_device, devices, problem_of, small_target};
+use crate::Arch;
 
 pub(super) fn random_cases(
     family: Family,
@@ -18,13 +19,21 @@ pub(super) fn random_cases(
     (0..count).map(|i| case(1000 * kernel.0 as u64 + i)).collect()
 }
 
-/// Checks the cases, and that between them they ran each of `kernels`.
-pub(super) fn check_all(cases: &[Case], kernels: &[&str]) {
+/// Checks the cases, favouring each of `kernels` in turn, and that between them they ran them all.
+pub(super) fn check_all(cases: &[Case], kernels: &[&'static str]) {
     let run = |(i, case): (usize, &Case)| {
-        if i % 4 == 0 {
-            devices(i).iter().for_each(|gpu| check_from_host(gpu, case));
-        }
-        devices(i).iter().flat_map(|gpu| check_on_device(gpu, case)).collect::<Vec<_>>()
+        let favourite = kernels.get(i / 4 % kernels.len().max(1)).copied().unwrap_or_default();
+        let check = |gpu| {
+            FAVOURITE.set(favourite);
+            let ran = check_on_device(gpu, case);
+            if i % 5 == 0 {
+                FAVOURITE.set(favourite);
+                check_from_host(gpu, case);
+            }
+            FAVOURITE.set("");
+            ran
+        };
+        devices(i).iter().flat_map(check).collect::<Vec<_>>()
     };
     let ran: BTreeSet<_> = cases.par_iter().enumerate().flat_map_iter(run).collect();
     assert!(kernels.iter().all(|kernel| ran.contains(kernel)), "wanted {kernels:?}, ran {ran:?}");
@@ -37,26 +46,66 @@ fn padding_keeps_the_contract() {
 
 #[test]
 fn small_dense_kernels_keep_the_contract() {
-    check_all(&random_cases(Family::Dense, 150, (80, 200), (7, 7)), &["direct", "gather"]);
+    check_all(
+        &random_cases(Family::Dense, 180, (80, 200), (7, 7)),
+        &["direct", "indexed_dense", "gather"],
+    );
 }
 
 #[test]
 fn large_dense_kernels_keep_the_contract() {
-    check_all(&random_cases(Family::Dense, 30, (40, 70), (45, 45)), &["pieces"]);
+    check_all(&random_cases(Family::Dense, 36, (40, 70), (45, 45)), &["pieces", "indexed_dense"]);
 }
 
 #[test]
 fn separable_kernels_keep_the_contract() {
     check_all(
-        &random_cases(Family::Separable, 120, (110, 170), (14, 14)),
-        &["separable", "direct"],
+        &random_cases(Family::Separable, 144, (110, 170), (14, 14)),
+        &["separable", "indexed_separable", "direct"],
     );
 }
 
 #[test]
+fn sums_of_separable_terms_keep_the_contract() {
+    let mut rng = Rng::with_seed(11);
+    let cases =
+        random_cases(Family::Dense, 90, (60, 90), (24, 24)).into_iter().filter_map(|case| {
+            let weights = Weights::low_rank(&mut rng, case.weights.size());
+            Some(Case { weights, method: Method::LowRank, ..case })
+                .filter(|case| small_target(Arch::Sm80).expected_seconds(&problem_of(case)).is_ok())
+        });
+    check_all(&cases.collect::<Vec<_>>(), &["indexed_separable"]);
+}
+
+#[test]
+fn steps_of_any_length_keep_the_contract() {
+    let steps = [(1, 7), (4, 6), (6, 4), (9, 1), (3, 3), (1, 500), (500, 1), (70_000, 90_000)];
+    let mut rng = Rng::with_seed(12);
+    let mut case = |family: Family, (stride, dilation)| Case {
+        stride: (stride, stride),
+        dilation: (dilation, dilation),
+        border: (Border::Wrap, Border::Symmetric),
+        method: family.method(),
+        ..Case::new(
+            DType::U16,
+            Shape::new(45, 61).channels(11),
+            Weights::random(&mut rng, family, (3, 5)),
+        )
+    };
+    check_all(&steps.map(|steps| case(Family::Dense, steps)), &["indexed_dense"]);
+    check_all(&steps.map(|steps| case(Family::Separable, steps)), &["indexed_separable"]);
+}
+
+#[test]
 fn boxes_keep_the_contract() {
-    check_all(&random_cases(Family::Box, 90, (100, 150), (12, 12)), &["separable"]);
-    check_all(&random_cases(Family::Box, 60, (40, 50), (150, 70)), &["box", "row_groups"]);
+    check_all(
+        &random_cases(Family::Box, 90, (100, 150), (12, 12)),
+        &["separable", "indexed_separable"],
+    );
+    check_all(
+        &random_cases(Family::Box, 60, (40, 50), (150, 70)),
+        &["box", "row_groups", "indexed_separable"],
+    );
 }
 
 /// Images with interior tiles, aligned and not, and kernels of the sizes that people use most.
@@ -88,7 +137,13 @@ pub(super) fn everyday_cases() -> Vec<Case> {
 
 #[test]
 fn interior_tiles_keep_the_contract() {
-    check_all(&everyday_cases(), &["copy", "direct", "separable"]);
+    for kernel in ["copy", "direct", "separable"] {
+        let serves = |case: &Case| match case.weights.size().0 {
+            1 => kernel == "copy",
+            _ => kernel == if case.method == Method::Direct { "direct" } else { "separable" },
+        };
+        check_all(&everyday_cases().into_iter().filter(serves).collect::<Vec<_>>(), &[kernel]);
+    }
 }
 
 /// Kernels that are long along one axis, which keeps the oracle quick.
@@ -116,6 +171,7 @@ pub(super) fn long_cases() -> Vec<Case> {
 #[test]
 fn long_kernels_keep_the_contract() {
     check_all(&long_cases(), &["separable", "pieces", "box"]);
+    check_all(&long_cases(), &["indexed_separable", "indexed_dense"]);
 }
 
 #[test]
@@ -124,7 +180,20 @@ fn a_box_wider_than_shared_memory_is_summed_transposed() {
         let case = Case::new(dtype, Shape::new(40, 130), Weights::mean(2, 6000));
         let case = Case { border: (Border::Constant, Border::Constant), cval: 3.0, ..case };
         for gpu in devices(0) {
+            FAVOURITE.set("row_groups");
             assert_eq!(check_on_device(gpu, &case), ["box", "row_groups", "box"]);
+        }
+    }
+}
+
+#[test]
+fn a_box_on_host_bytes_takes_a_constant_that_is_no_byte() {
+    let case = Case::new(DType::U8, Shape::new(40, 200), Weights::mean(20, 20));
+    let case = Case { border: (Border::Constant, Border::Constant), cval: -300.0, ..case };
+    for kernel in ["separable", "box", "indexed_separable"] {
+        for gpu in devices(1) {
+            FAVOURITE.set(kernel);
+            check_from_host(gpu, &case);
         }
     }
 }

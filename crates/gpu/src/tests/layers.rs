@@ -39,7 +39,7 @@ pub(super) fn network_layers() -> Vec<LayerCase> {
 }
 
 /// Runs the candidate that `choose` picks, and returns its kernels.
-fn check(
+pub(super) fn check(
     gpu: &Gpu,
     case: &LayerCase,
     choose: impl FnOnce(Vec<Vec<Launch>>) -> Vec<Launch>,

@@ -2,12 +2,14 @@
 
 mod assembly;
 mod contract;
+mod families;
 mod layers;
 mod parts;
 mod spectral;
 mod tensor;
 mod transfers;
 
+use std::cell::Cell;
 use std::io::Write;
 use std::sync::LazyLock;
 
@@ -21,6 +23,11 @@ fn small_target(arch: Arch) -> Target {
     Target { multiprocessors: 1, ..Target::typical(arch) }
 }
 
+thread_local! {
+    /// The kernel that this thread's plans take wherever it can serve, so that coverage does not hang on prices.
+    pub(crate) static FAVOURITE: Cell<&'static str> = const { Cell::new("") };
+}
+
 /// Written past the test harness's capture, so that a skip is seen.
 fn say_skipped(what: &str, why: impl std::fmt::Display) {
     writeln!(std::io::stderr(), "SKIPPED {what}: {why}").unwrap();
@@ -30,20 +37,34 @@ static REAL: LazyLock<Option<Gpu>> = LazyLock::new(|| {
     Gpu::cuda(0).inspect_err(|why| say_skipped("the tests on a real GPU", why)).ok()
 });
 
-/// For each generation: the virtual machine, and the real GPU if it can pose as that generation.
-static DEVICES: LazyLock<[Vec<Gpu>; 3]> = LazyLock::new(|| {
-    Arch::ALL.map(|arch| {
-        let real = REAL.as_ref().map(Gpu::target).filter(|real| arch <= real.arch).map(|real| {
-            let shared_bytes = real.shared_bytes.min(Target::typical(arch).shared_bytes);
-            Gpu::cuda_as(0, Target { shared_bytes, ..small_target(arch) }).unwrap()
+/// Each generation, and a whole GPU, on which the test images get the kernels for small ones.
+fn targets() -> [Target; 4] {
+    let [turing, ampere, hopper] = Arch::ALL.map(small_target);
+    [turing, ampere, hopper, Target::typical(Arch::Sm90a)]
+}
+
+/// For each target: the virtual machine, and the real GPU if it can pose as that target.
+static DEVICES: LazyLock<[Vec<Gpu>; 4]> = LazyLock::new(|| {
+    targets().map(|target| {
+        let real = REAL.as_ref().map(Gpu::target).filter(|real| target.arch <= real.arch);
+        let real = real.map(|real| {
+            let shared_bytes = real.shared_bytes.min(target.shared_bytes);
+            Gpu::cuda_as(0, Target { shared_bytes, ..target }).unwrap()
         });
-        [Gpu::vm(small_target(arch), true)].into_iter().chain(real).collect()
+        [Gpu::vm(target, true)].into_iter().chain(real).collect()
     })
 });
 
-/// The devices of one generation, which changes with `turn`.
+/// The devices of one target, which changes with `turn`.
 pub(crate) fn devices(turn: usize) -> &'static [Gpu] {
-    &DEVICES[turn % 3]
+    &DEVICES[turn % 4]
+}
+
+fn problem_of(case: &Case) -> Problem {
+    let (filter, (input, output)) = (case.filter(), (case.input, case.output));
+    let output = Array::marked(output.0, filter.output_shape(case.shape).unwrap(), output.1);
+    Problem::new(&filter, Array::marked(input.0, case.shape, input.1).layout, output.layout)
+        .unwrap()
 }
 
 /// Runs a case on device arrays of exactly its layouts, and returns the kernels that ran.

@@ -12,7 +12,6 @@ fn on_bytes(family: Family, count: u64, kernel: (usize, usize)) -> Vec<Case> {
         .map(|(i, case)| Case {
             input: (DType::U8, case.input.1),
             output: (if i % 5 == 0 { DType::I8 } else { DType::U8 }, case.output.1),
-            // Ragged rows cost every tiled kernel alike, and on images this small leave tensor cores no lead.
             shape: Shape {
                 width: case.shape.width.next_multiple_of(if i % 3 == 1 { 1 } else { 16 }),
                 ..case.shape
@@ -69,5 +68,8 @@ fn separable_kernels_and_boxes_keep_the_contract() {
 
 #[test]
 fn photographs_keep_the_contract() {
-    check_all(&photograph_cases(), &["tensor_dense", "tensor_separable"]);
+    let (dense, separable): (Vec<_>, Vec<_>) =
+        photograph_cases().into_iter().partition(|case| case.method == Method::Direct);
+    check_all(&dense, &["tensor_dense"]);
+    check_all(&separable, &["tensor_separable"]);
 }

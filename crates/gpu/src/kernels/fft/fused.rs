@@ -1,6 +1,8 @@
 //! A block does one job: it loads, transforms, multiplies, inverts and stores without leaving its multiprocessor.
 
-use faltung_ptx::{Float, Val};
+use std::ops::Add;
+
+use faltung_ptx::{Float, Ptr, Space, Val};
 
 use super::butterflies::Complex;
 use super::network::{Side, Transform};
@@ -8,30 +10,38 @@ use super::rounds::{FINDINGS, Finding, Kind, ROUND, Round, report};
 use super::{Fft, Job, Kernel};
 
 impl<'k> Kernel<'k> {
-    pub(super) fn fused<T: Float>(self) {
+    pub(super) fn fused<T: Float, S: Space>(self, twiddles: Ptr<'k, S>)
+    where
+        Ptr<'k, S>: Add<Val<'k, i32>, Output = Ptr<'k, S>>,
+    {
         let (k, notes) = (self.k, self.notes());
         let job = self.job(self.context.plane, self.context.block_x);
+        let is_crowded = T::TYPE.size() == 8 && self.spec.network.fills_registers();
         // With f64 no register is free: a zero that the compiler cannot see through has the job worked out anew.
-        let job = || match self.spec.sampled {
-            Some(_) if T::TYPE.size() == 8 => {
+        let job = || match is_crowded {
+            true => {
                 let zero: Val<i32> = notes.offset(4 * FINDINGS).load();
                 self.job(self.context.plane + zero, self.context.block_x + zero)
             }
-            _ => job,
+            false => job,
         };
         let clear = |words: usize| {
             k.when(k.thread().lt(words as i32), || (notes + k.thread() * 4).store(k.constant(0)));
         };
+        let transform = Transform::new(k.thread(), self.spec.network, twiddles, None);
         clear(Fft::NOTES);
         if self.spec.sampled.is_none() {
-            return self.round(job, || Round::<T>::first(k));
+            if is_crowded {
+                k.barrier();
+            }
+            return self.round(&transform, job, || Round::<T>::first(k));
         }
         // Loading the samples first hides their wait, where there are registers for them.
-        let early = (T::TYPE.size() == 4).then(|| self.sample::<T>(job()));
+        let early = (!is_crowded).then(|| self.sample::<T>(job()));
         let round = || Round::<T>::load(notes.offset(ROUND));
         k.do_while(|| {
             k.barrier();
-            self.round(job, round);
+            self.round(&transform, job, round);
             let findings: Vec<Val<u32>> =
                 (0..FINDINGS).map(|i| notes.offset(4 * i).load()).collect();
             let samples = early.unwrap_or_else(|| self.sample(job()));
@@ -46,11 +56,17 @@ impl<'k> Kernel<'k> {
         });
     }
 
-    fn round<T: Float>(self, job: impl Fn() -> Job<'k>, round: impl Fn() -> Round<'k, T>) {
+    fn round<T: Float, S: Space>(
+        self,
+        transform: &Transform<'k, S>,
+        job: impl Fn() -> Job<'k>,
+        round: impl Fn() -> Round<'k, T>,
+    ) where
+        Ptr<'k, S>: Add<Val<'k, i32>, Output = Ptr<'k, S>>,
+    {
         let (k, network, findings) = (self.k, self.spec.network, self.notes());
         self.load_pixels(job(), k.constant(0), round(), findings);
 
-        let transform = Transform::new(k.thread(), network, self.constants(), None);
         let points = transform.read::<T>();
         self.list_output_rows(job(), k.constant(0));
         let points = transform.forward(points);
@@ -63,7 +79,7 @@ impl<'k> Kernel<'k> {
         let spectrum = self.spectrum(round()) + own;
         let product = points.into_iter().zip(offsets).enumerate().map(|(i, (point, offset))| {
             // This keeps the compiler from loading more factors ahead than it has registers for.
-            if T::TYPE.size() == 8 && i % 4 == 0 {
+            if T::TYPE.size() == 8 && network.fills_registers() && i % 4 == 0 {
                 k.warp_barrier();
             }
             point.times(Complex::from_parts(&spectrum.offset(offset).uncached().load_vector(2)))

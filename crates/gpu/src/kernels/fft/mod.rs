@@ -16,8 +16,8 @@ use bytemuck::{Pod, Zeroable};
 use faltung_core::{DType, Pair};
 use faltung_ptx::{Builder, Float, Global, Parameter, Ptr, Shared, Val};
 
-use super::Types;
 use super::arguments::Context;
+use super::{CHUNK, Types};
 pub(crate) use network::Network;
 pub(crate) use tasks::STATE_WORDS;
 
@@ -93,7 +93,13 @@ impl Fft {
         self.network.shared_bytes()
             + self.row_list_bytes()
             + 4 * Self::NOTES
-            + if self.passes { self.network.twiddle_bytes() } else { 0 }
+            + if self.shares_twiddles() { self.network.twiddle_bytes() } else { 0 }
+    }
+
+    /// Whether the twiddle factors are copied to shared memory. Waiting for a task empties the first-level cache,
+    /// and a block that has a multiprocessor to itself would wait for each stage's.
+    const fn shares_twiddles(&self) -> bool {
+        self.passes || !self.network.fills_registers()
     }
 
     pub(super) fn generate<'k, T: Float>(&'k self, k: &'k Builder) {
@@ -101,7 +107,22 @@ impl Fft {
         k.resident_blocks(512 / self.network.threads());
         let context = Context::new(k);
         let kernel = Kernel { spec: self, k, context, args: k.parameter() };
-        if self.passes { kernel.three_passes::<T>() } else { kernel.fused::<T>() }
+        if !self.shares_twiddles() {
+            k.take_turn();
+            return kernel.fused::<T, _>(kernel.constants());
+        }
+        let twiddles = kernel.notes().offset(4 * Self::NOTES);
+        let (bytes, step) = (self.network.twiddle_bytes() as i32, (k.threads() * CHUNK) as i32);
+        k.repeat(k.thread() * CHUNK as i32, bytes, step, |byte| {
+            (twiddles + byte).copy_from(kernel.constants() + byte, CHUNK)
+        });
+        k.wait_for_copies();
+        k.take_turn();
+        if self.passes {
+            kernel.for_tasks::<T>(|task| kernel.work::<T>(task, twiddles));
+        } else {
+            kernel.fused::<T, _>(twiddles);
+        }
     }
 }
 

@@ -21,6 +21,7 @@ pub(crate) struct Network {
     /// The binary logarithm of each side.
     pub bits: Pair<usize>,
     pub transformed: Pair<bool>,
+    pub points_a_thread: usize,
 }
 
 /// Bits of one axis that are transformed together.
@@ -66,9 +67,10 @@ impl Network {
         2 * self.dtype.size()
     }
 
-    /// A thread holds 256 bytes of points, half of its registers.
-    pub(crate) const fn points_a_thread(&self) -> usize {
-        256 / self.point_bytes()
+    /// Whether a thread holds all the points that it can: half of its registers. That takes the fewest stages,
+    /// whereas more threads with fewer points are sooner through a small image.
+    pub(crate) const fn fills_registers(&self) -> bool {
+        self.points_a_thread * self.point_bytes() >= 256
     }
 
     pub(crate) const fn points(&self) -> usize {
@@ -76,7 +78,7 @@ impl Network {
     }
 
     pub(crate) const fn threads(&self) -> usize {
-        self.points() / self.points_a_thread()
+        self.points() / self.points_a_thread
     }
 
     /// The bits of a thread's index within which shared memory accesses must not collide.
@@ -125,7 +127,7 @@ impl Network {
     }
 
     fn stages(&self) -> Vec<Stage> {
-        let (all, held) = (self.bits.x + self.bits.y, self.points_a_thread().ilog2() as usize);
+        let (all, held) = (self.bits.x + self.bits.y, self.points_a_thread.ilog2() as usize);
         let Range { start, mut end } = self.transformed_bits();
         let mut twiddles = 0;
         let stage = |stages_left: usize| {
@@ -250,8 +252,8 @@ where
     }
 
     fn locate_in(&self, stage: &Stage, weight: Weight) -> (Val<'k, i32>, Vec<usize>) {
-        let registers = (0..self.network.points_a_thread())
-            .map(|register| spread(register, &stage.held, weight));
+        let registers =
+            (0..self.network.points_a_thread).map(|register| spread(register, &stage.held, weight));
         (self.share_in(stage, weight), registers.collect())
     }
 

@@ -5,29 +5,16 @@ use std::collections::HashMap;
 
 use faltung_ptx::{Float, Global, Ptr, Shared, Val, Var};
 
+use super::Kernel;
 use super::butterflies::Complex;
 use super::network::{Points, Side, Transform};
 use super::rounds::{Finding, report};
 use super::tasks::{Note, Pass, Task};
-use super::{Fft, Kernel};
-use crate::kernels::CHUNK;
 
 /// Input whose mean magnitude is within this factor of its peak makes an output peak of about the same size.
 const DENSE: u32 = 8;
 
 impl<'k> Kernel<'k> {
-    pub(super) fn three_passes<T: Float>(self) {
-        // Waiting for a task empties the first-level cache, so the twiddle factors live in shared memory.
-        let (k, twiddles) = (self.k, self.notes().offset(4 * Fft::NOTES));
-        let (bytes, step) =
-            (self.spec.network.twiddle_bytes() as i32, (k.threads() * CHUNK) as i32);
-        k.repeat(k.thread() * CHUNK as i32, bytes, step, |byte| {
-            (twiddles + byte).copy_from(self.constants() + byte, CHUNK)
-        });
-        k.wait_for_copies();
-        self.for_tasks::<T>(|task| self.work::<T>(task, twiddles));
-    }
-
     /// How many rows of a job's tile its outputs read, and how many rows give outputs.
     fn rows_in_use(self, task: Task<'k>) -> (Val<'k, i32>, Val<'k, i32>) {
         let (y, advance) = (self.context.y, self.args.get(|a| &a.advance[0]));
@@ -35,7 +22,7 @@ impl<'k> Kernel<'k> {
         (read, advance.min(read - (self.k.constant(1 << self.spec.network.bits.x) - advance)))
     }
 
-    fn work<T: Float>(self, task: Task<'k>, twiddles: Ptr<'k, Shared>) {
+    pub(super) fn work<T: Float>(self, task: Task<'k>, twiddles: Ptr<'k, Shared>) {
         let (k, network) = (self.k, self.spec.network);
         let (bytes, row_bytes) = (network.point_bytes(), network.point_bytes() << network.bits.x);
         let first_line = || task.get(Note::FirstLine);
@@ -70,7 +57,7 @@ impl<'k> Kernel<'k> {
         };
 
         let held: Vec<[Var<T>; 2]> =
-            (0..network.points_a_thread()).map(|_| [(); 2].map(|()| k.unset())).collect();
+            (0..network.points_a_thread).map(|_| [(); 2].map(|()| k.unset())).collect();
         let get = || {
             held.iter()
                 .map(|parts| Complex::from_parts(&parts.map(Var::get)))

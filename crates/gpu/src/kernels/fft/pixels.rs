@@ -120,21 +120,23 @@ impl<'k> Kernel<'k> {
         let (peak, sum, least, dropped) = (k.var(zero), k.var(zero), k.var(zero), k.var(0_u32));
         let (input, gain, largest) =
             (context.plane_of(|a| &a.input), round.gain(1), round.largest_kept());
-        self.for_batches(self.spec.network.points_a_thread() / 2, |batches| {
+        self.for_batches(self.spec.network.points_a_thread / 2, |batches| {
             let read = |pixel: Val<'k, i32>, column: Column<'k>, row: Val<'k, i32>| {
-                let load = || self.spec.types.load::<T>(column.at(row));
                 if !self.spec.constant {
-                    return load();
+                    return self.spec.types.load::<T>(column.at(row));
                 }
-                let value = k.var(context.args.field(|a| &a.cval).read_as::<T>());
-                k.when((row | pixel).ge(0), || value.set(load()));
-                value.get()
+                // Loads under conditions would wait for each other.
+                let value = self.spec.types.load::<T>(column.at(row.max(0)));
+                (row | pixel).ge(0).select(value, context.args.field(|a| &a.cval).read_as::<T>())
             };
             let mut values = Vec::new();
             for batch in batches {
                 let pixels =
                     job.origins.map(|origin| tile_source(context.x, origin.x, batch.column));
-                let columns = pixels.map(|pixel| Column::new(input, pixel, job.channel));
+                let columns = pixels.map(|pixel| {
+                    let pixel = if self.spec.constant { pixel.max(0) } else { pixel };
+                    Column::new(input, pixel, job.channel)
+                });
                 let point = |(slot, rows): (_, [_; 2])| {
                     (slot, [0, 1].map(|tile| read(pixels[tile], columns[tile], rows[tile])))
                 };
@@ -169,7 +171,7 @@ impl<'k> Kernel<'k> {
             k.either(round.on_values(), || write(&within_limit), || write(&mask));
         });
 
-        let mean = sum.get() * T::nearest(0.5 / self.spec.network.points_a_thread() as f64);
+        let mean = sum.get() * T::nearest(0.5 / self.spec.network.points_a_thread as f64);
         let words = [
             (Finding::Negative, least.get().lt(zero).select(1, 0)),
             (Finding::Dropped, dropped.get()),

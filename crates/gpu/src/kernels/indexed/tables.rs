@@ -1,0 +1,106 @@
+//! Where a block's tile lies, and the tables that say where its rows and columns are in memory.
+
+use bytemuck::{Pod, Zeroable};
+use faltung_ptx::{Parameter, Val};
+
+use super::Block;
+use crate::kernels::AxisArgs;
+use crate::kernels::arguments::{Plane, source};
+
+/// Division by one multiplication. It is exact while the dividend times the divisor is at most 2^31.
+#[derive(Debug, Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Divisor {
+    pub by: i32,
+    reciprocal: u32,
+}
+
+impl Divisor {
+    /// `None` unless it is exact for all dividends under `end`.
+    pub(crate) fn new(by: usize, end: usize) -> Option<Self> {
+        let reciprocal = (1_usize << 31).div_ceil(by) as u32;
+        (end.saturating_mul(by) <= 1 << 31).then_some(Self { by: by as i32, reciprocal })
+    }
+}
+
+/// The quotient and the remainder.
+pub(super) fn divide<'k>(
+    dividend: Val<'k, i32>,
+    divisor: Parameter<'k, Divisor>,
+) -> (Val<'k, i32>, Val<'k, i32>) {
+    let doubled = (dividend * 2).reinterpret::<u32>();
+    let quotient = doubled.mul_high(divisor.get(|d| &d.reciprocal)).reinterpret::<i32>();
+    (quotient, dividend - quotient * divisor.get(|d| &d.by))
+}
+
+/// Output `i` belongs to phase `i % phases`. The outputs of a phase read *samples* that are one dilation apart.
+#[derive(Debug, Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct IndexedAxis {
+    pub phases: i32,
+    /// The outputs of one phase that a tile has.
+    pub outputs: i32,
+    /// The blocks that share one stretch of the axis: a block for each phase down it, or for some sequences across.
+    pub interleaved: Divisor,
+}
+
+/// The source of a tile's `nth` sample. Where outputs are further apart than the kernel is long, `step` is that
+/// length, and the samples between them are left out.
+fn sample<'k>(
+    axis: Parameter<'k, AxisArgs>,
+    phases: Val<'k, i32>,
+    first_output: Val<'k, i32>,
+    (nth, step): (Val<'k, i32>, usize),
+) -> Val<'k, i32> {
+    let (later, tap) = nth.div_rem(step as i32);
+    let start = later.mul_add(phases, first_output) * axis.get(|a| &a.stride);
+    let position = tap.mul_add(axis.get(|a| &a.dilation), start - axis.get(|a| &a.before));
+    source(axis, position.min(axis.get(|a| &a.end) - 1))
+}
+
+impl<'k> Block<'k> {
+    /// Lists the source of each row, and the address in row 0 of each column of input and of output. Under the
+    /// constant border, either has its top bit set; a column past the outputs has address 0. Returns the first row of output.
+    pub(super) fn fill_tables(self) -> Val<'k, i32> {
+        let Self { context, args, spec, .. } = self;
+        let (y, x) = (args.field(|a| &a.y), args.field(|a| &a.x));
+        let (row_phases, column_phases) = (y.get(|y| &y.phases), x.get(|x| &x.phases));
+        let (down, phase) = divide(context.block_y, y.field(|y| &y.interleaved));
+        let first_row = (down * y.get(|y| &y.outputs)).mul_add(row_phases, phase);
+        let rows = (args.get(|a| &a.input_table) - args.get(|a| &a.row_table)) >> 2;
+        self.share(rows, |nth| {
+            let row = sample(context.y, row_phases, first_row, (nth, spec.down.step));
+            (self.part(|a| &a.row_table) + nth * 4).store(row);
+        });
+
+        let (across, group) = divide(context.block_x, x.field(|x| &x.interleaved));
+        let first_pixel = across * x.get(|x| &x.outputs) * column_phases;
+        let (sequences, side_by_side) =
+            (args.get(|a| &a.sequences), args.field(|a| &a.tile_sequences));
+        // A column's place in its sequence, that sequence's first output and channel, and whether there is one.
+        let locate = |column| {
+            let (nth, sequence) = divide(column, side_by_side);
+            let sequence = group.mul_add(side_by_side.get(|d| &d.by), sequence);
+            let (phase, channel) = divide(sequence.min(sequences - 1), args.field(|a| &a.channels));
+            (nth, first_pixel + phase, channel, sequence.lt(sequences))
+        };
+        let address = |plane: Plane<'k>, pixel, channel| {
+            (plane.origin + plane.across(pixel, channel)).address()
+        };
+        self.share(args.get(|a| &a.input_columns.by), |column| {
+            let (nth, first, channel, _) = locate(column);
+            let pixel = sample(context.x, column_phases, first, (nth, spec.step_across));
+            let address = address(context.plane_of(|a| &a.input), pixel.max(0), channel);
+            let marked = address | pixel.ge(0).select(0, 1 << 63);
+            (self.part(|a| &a.input_table) + column * 8).store(marked);
+        });
+        self.share(args.get(|a| &a.output_columns.by), |column| {
+            let (nth, first, channel, exists) = locate(column);
+            let pixel = nth.mul_add(column_phases, first);
+            let address = address(context.plane_of(|a| &a.output), pixel, channel);
+            let exists = exists & pixel.lt(context.x.get(|x| &x.outputs));
+            (self.part(|a| &a.output_table) + column * 8).store(exists.select(address, 0));
+        });
+        first_row
+    }
+}
