@@ -27,18 +27,43 @@ fn approximate(weights: &[f64], columns: usize, tolerance: f64) -> Option<Vec<Te
         if terms.len() == MAX_TERMS {
             return None;
         }
-        let pivot = (0..left.len()).max_by(|&a, &b| left[a].abs().total_cmp(&left[b].abs()))?;
-        let row = &left[pivot - pivot % columns..][..columns];
-        let norm = l1_norm(row);
-        let row: Vec<f64> = row.iter().map(|weight| weight / norm).collect();
-        let column: Vec<f64> =
-            left.chunks(columns).map(|line| line[pivot % columns] / row[pivot % columns]).collect();
-        for (line, factor) in left.chunks_mut(columns).zip(&column) {
-            line.iter_mut().zip(&row).for_each(|(weight, tap)| *weight -= factor * tap);
-        }
-        terms.push(Term { column, row });
+        let pivot = largest(&left, |_| true)?;
+        terms.push(take_term(&mut left, columns, pivot));
     }
     Some(terms)
+}
+
+/// An outer product and a term of one tap, if the weights are those, as an unsharp mask's are.
+fn with_impulse(weights: &[f64], columns: usize, tolerance: f64) -> Option<Vec<Term>> {
+    let (peak, mut left) = (largest(weights, |_| true)?, weights.to_vec());
+    let (row, column) = (peak / columns, peak % columns);
+    let pivot =
+        largest(weights, |i| i / columns != row && i % columns != column && weights[i] != 0.0)?;
+    let product = take_term(&mut left, columns, pivot);
+    let mut impulse = Term { column: vec![0.0; weights.len() / columns], row: vec![0.0; columns] };
+    (impulse.column[row], impulse.row[column]) = (std::mem::take(&mut left[peak]), 1.0);
+    let allowed = tolerance * l1_norm(weights);
+    (l1_norm(&left) <= allowed && impulse.column[row].abs() > allowed)
+        .then(|| vec![product, impulse])
+}
+
+/// The place of the largest magnitude among those that are `eligible`.
+fn largest(weights: &[f64], eligible: impl Fn(usize) -> bool) -> Option<usize> {
+    let places = (0..weights.len()).filter(|&place| eligible(place));
+    places.max_by(|&a, &b| weights[a].abs().total_cmp(&weights[b].abs()))
+}
+
+/// Subtracts the term that has the row and the column through `pivot`.
+fn take_term(left: &mut [f64], columns: usize, pivot: usize) -> Term {
+    let row = &left[pivot - pivot % columns..][..columns];
+    let norm = l1_norm(row);
+    let row: Vec<f64> = row.iter().map(|weight| weight / norm).collect();
+    let column: Vec<f64> =
+        left.chunks(columns).map(|line| line[pivot % columns] / row[pivot % columns]).collect();
+    for (line, factor) in left.chunks_mut(columns).zip(&column) {
+        line.iter_mut().zip(&row).for_each(|(weight, tap)| *weight -= factor * tap);
+    }
+    Term { column, row }
 }
 
 /// Whether the terms have taps exactly where the weights do, so that a NaN reaches the same outputs.
@@ -57,7 +82,10 @@ pub(super) fn recipe(problem: &Problem) -> Option<Recipe> {
     let weights: Vec<f64> = (depth <= roundings).then(|| kernel.weights().collect())?;
     let must_be_exact = problem.input().dtype().is_integer()
         && (all_whole(&weights) || uniform_weight(kernel).is_some());
-    let mut terms = approximate(&weights, kernel.columns(), residual).filter(|_| !must_be_exact)?;
+    let terms = with_impulse(&weights, kernel.columns(), residual);
+    let mut terms = terms
+        .or_else(|| approximate(&weights, kernel.columns(), residual))
+        .filter(|_| !must_be_exact)?;
     // Bytes are never far above the image's ordinary level, so terms may cancel where the kernel has a zero.
     if !has_tame_bytes(problem) && !has_footprint(&terms, &weights, kernel.columns()) {
         return None;
