@@ -3,6 +3,8 @@
 import sys
 from typing import Literal, Unpack
 
+import numpy as np
+
 from faltung._dispatch import apply
 from faltung._libraries import as_array, is_lazy, library_of, type_of
 from faltung._native import Kernel, filter_made
@@ -55,18 +57,28 @@ def sobel(
     if source.startswith("complex"):
         raise TypeError('the slope of a complex image needs a direction, "x" or "y"')
     is_narrow = source in ("bool", "uint8", "int8", "uint16", "int16", "float16", "float32")
-    working = options | {"out": None, "dtype": "float32" if is_narrow else "float64"}
+    wide = "float32" if is_narrow else "float64"
+    working = options | {"out": None, "dtype": wide}
     down, across = (apply(x, Kernel.sobel(along), working) for along in "yx")
-    if hasattr(down, "__array_namespace__"):
-        module = down.__array_namespace__()
-    elif is_lazy(down):
-        module = sys.modules["dask.array"]
-    else:
-        module = sys.modules[type(down).__module__.partition(".")[0]]
     store = Options(axes=options.get("axes"), out=options.get("out"), dtype=options.get("dtype"))
     if store["out"] is None and store["dtype"] is None:
         store["dtype"] = source if "float" in source else "float32"
-    return apply(module.hypot(down, across), COPY, store)
+    length = _hypot(down, across)
+    is_done = store["out"] is None and isinstance(named := store["dtype"], str) and named == wide
+    return length if is_done else apply(length, COPY, store)
+
+
+def _hypot(a: Array, b: Array) -> Array:
+    """May overwrite `a`."""
+    if type(a) is np.ndarray:
+        # NumPy has vector code for this, but not for its `hypot`.
+        pairs = np.empty_like(a, np.result_type(a, np.complex64))
+        pairs.real, pairs.imag = a, b
+        return np.abs(pairs, out=a)
+    if hasattr(a, "__array_namespace__"):
+        return a.__array_namespace__().hypot(a, b)
+    module = "dask.array" if is_lazy(a) else type(a).__module__.partition(".")[0]
+    return sys.modules[module].hypot(a, b)
 
 
 @shows_options
