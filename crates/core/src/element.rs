@@ -68,6 +68,11 @@ impl DType {
     pub fn store(self, value: f64) -> f64 {
         with_element!(self, T => T::from_f64(value).to_f64())
     }
+
+    /// Whether storing `value` keeps it.
+    pub fn holds(self, value: f64) -> bool {
+        self.store(value) == value || value.is_nan() && !self.is_integer()
+    }
 }
 
 impl fmt::Display for DType {

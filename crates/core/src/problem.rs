@@ -1,6 +1,6 @@
 use crate::{
-    Axis, DType, Filter, Interpolation, Kernel, Layout, Method, Nan, Pair, Result, Shape, View,
-    ViewMut, require,
+    Axis, Border, DType, Filter, Interpolation, Kernel, Layout, Method, Nan, Pair, Result, Shape,
+    View, ViewMut, require,
 };
 
 /// A filter on arrays of known layouts, checked and reduced to a plain correlation.
@@ -156,6 +156,19 @@ impl Problem {
 
     /// The same filter on interleaved arrays of so many planes, along axes from [`Axis::window`].
     pub fn part(&self, planes: usize, Pair { y, x }: Pair<Axis>) -> Result<Self> {
+        // Back ends trust the axes, whose fields anyone can set.
+        let is_window = |part: Axis, whole: Axis| {
+            let moved =
+                Axis { input: part.input, output: part.output, before: part.before, ..whole };
+            let is_near =
+                part.before.unsigned_abs().max(part.input as u64) <= 2 * Axis::MAX_LEN as u64;
+            let has_sources = part.input > 0 || whole.border == Border::Constant;
+            part == moved && part.output <= whole.output && is_near && has_sources
+        };
+        require!(
+            is_window(y, self.y) && is_window(x, self.x),
+            "these are no windows of the filter's axes"
+        );
         let layout = |whole: Layout, height, width| {
             Layout::interleaved(whole.dtype(), Shape { planes, height, width, ..whole.shape() })
         };
@@ -169,6 +182,11 @@ impl Problem {
         let (low, high) = self.input.dtype().range();
         (self.input.dtype().is_integer() && self.cval.fract() == 0.0)
             .then(|| high.max(-low).max(self.cval.abs()))
+    }
+
+    /// The layouts that [`new`](Self::new) was given.
+    pub const fn given(&self) -> (Layout, Layout) {
+        self.given
     }
 
     /// Fails unless these are the layouts that [`new`](Self::new) was given.

@@ -76,24 +76,13 @@ pub(crate) struct Conversion {
 impl Conversion {
     pub fn new(level: SimdLevel, from: DType, to: DType, scale: f64) -> Self {
         let (size, is_copy) = (to.size(), from == to && scale == 1.0);
-        let mut conversion = with_element!(from, T => if is_copy {
+        with_element!(from, T => if is_copy {
             Self { level, scale, size, is_copy, run: copy::<T>, gather: gather_bits::<T> }
         } else {
             with_element!(to, U => {
                 Self { level, scale, size, is_copy, run: convert::<T, U>, gather: gather::<T, U> }
             })
-        });
-        // Integer sums need no detour through floats.
-        match (from, to) {
-            _ if scale != 1.0 => {}
-            (DType::U8, DType::U16) => conversion.run = widen::<u8, u16>,
-            (DType::U8, DType::I32) => conversion.run = widen::<u8, i32>,
-            (DType::I8, DType::I32) => conversion.run = widen::<i8, i32>,
-            (DType::U16, DType::I32) => conversion.run = widen::<u16, i32>,
-            (DType::I16, DType::I32) => conversion.run = widen::<i16, i32>,
-            _ => {}
-        }
-        conversion
+        })
     }
 
     /// Converts `len` consecutive elements.
@@ -122,34 +111,6 @@ unsafe fn copy<T>(_: &Conversion, from: *const u8, to: *mut u8, len: usize) {
     unsafe { from.copy_to_nonoverlapping(to, len * size_of::<T>()) }
 }
 
-unsafe fn widen<T: Copy, U: From<T>>(this: &Conversion, from: *const u8, to: *mut u8, len: usize) {
-    // SAFETY: the promise of `Conversion::run`.
-    vectorized!(this.level, _ => unsafe { map::<T, U, 32>(from.cast(), to.cast(), len, U::from) });
-}
-
-/// Applies `change` to each element, a `CHUNK` at a time.
-#[inline(always)]
-unsafe fn map<T: Copy, U, const CHUNK: usize>(
-    from: *const T,
-    to: *mut U,
-    len: usize,
-    change: impl Fn(T) -> U,
-) {
-    // SAFETY: the promise of `Conversion::run`.
-    unsafe {
-        if len < CHUNK {
-            return (0..len % CHUNK).for_each(|x| to.add(x).write(change(from.add(x).read())));
-        }
-        for x in overlapping(len, CHUNK) {
-            // Reading the whole chunk first tells the compiler that the writes do not change it.
-            let chunk = from.add(x).cast::<[T; CHUNK]>().read();
-            for (lane, &value) in chunk.iter().enumerate() {
-                to.add(x + lane).write(change(value));
-            }
-        }
-    }
-}
-
 unsafe fn convert<T: Pixel, U: Pixel>(this: &Conversion, from: *const u8, to: *mut u8, len: usize) {
     let (from, to, scale) = (from.cast::<T>(), to.cast::<U>(), this.scale);
     // SAFETY: the promise of `Conversion::run`.
@@ -164,6 +125,7 @@ unsafe fn convert_at_level<S: Simd, T: Pixel, U: Pixel>(
     len: usize,
     scale: f64,
 ) {
+    const CHUNK: usize = 16;
     // SAFETY: the promise of `Conversion::run`.
     unsafe {
         if U::DTYPE == DType::U8 && T::DTYPE != DType::F64 && len >= S::u8s::LEN {
@@ -180,14 +142,18 @@ unsafe fn convert_at_level<S: Simd, T: Pixel, U: Pixel>(
                 }
                 store(to_bytes::<S>(rounded), to.add(x).cast());
             }
+        } else if len >= CHUNK {
+            for x in overlapping(len, CHUNK) {
+                // Reading the whole chunk first tells the compiler that the writes do not change it.
+                let chunk = from.add(x).cast::<[T; CHUNK]>().read();
+                for (lane, &value) in chunk.iter().enumerate() {
+                    to.add(x + lane).write(scaled(value, scale));
+                }
+            }
         } else {
-            map::<T, U, 16>(
-                from,
-                to,
-                len,
-                #[inline(always)]
-                |value| scaled(value, scale),
-            );
+            for x in 0..len % CHUNK {
+                to.add(x).write(scaled(from.add(x).read(), scale));
+            }
         }
     }
 }

@@ -5,6 +5,7 @@ use faltung_core::planner::Costs;
 use faltung_core::{Algorithm, Arithmetic, DType, Problem, Recipe};
 
 use crate::grid::{Grid, Side};
+use crate::long_rows::Steps;
 use crate::plan::oriented;
 use crate::rows::{Joiner, Joint};
 use crate::vector::VECTORS;
@@ -17,7 +18,7 @@ const SHUFFLE: f64 = 0.7;
 const GATHER: f64 = 5.0;
 /// The work that repays one more thread, and one of a few that need not be woken.
 const SECONDS_PER_THREAD: f64 = 20e-6;
-const SECONDS_PER_AWAKE_THREAD: f64 = 8e-6;
+const SECONDS_PER_AWAKE_THREAD: f64 = 3.5e-6;
 const FEW_THREADS: usize = 4;
 /// Bytes read and written by one core in a second.
 const CORE_BANDWIDTH: f64 = 100e9;
@@ -108,7 +109,10 @@ fn one_core(cpu: &Cpu, problem: &Problem, recipe: &Recipe) -> (f64, f64, Option<
         _ if output.shape().is_empty() => (0.0, None),
         Algorithm::Copy => (0.0, None),
         Algorithm::Fft { .. } => {
-            ((fft::seconds(problem, recipe, cpu.level()) - memory).max(0.0), None)
+            let whole = fft::seconds(problem, recipe, cpu.level());
+            let seconds =
+                Steps::best(cpu, problem, recipe, whole).map_or(whole, |steps| steps.seconds);
+            ((seconds - memory).max(0.0), None)
         }
         _ => in_strips(cpu, problem, recipe),
     };
@@ -119,20 +123,35 @@ fn one_core(cpu: &Cpu, problem: &Problem, recipe: &Recipe) -> (f64, f64, Option<
 fn in_strips(cpu: &Cpu, problem: &Problem, recipe: &Recipe) -> (f64, Option<Joint>) {
     let grid = &Grid::new(problem).with_long_rows();
     let recipe = &*oriented(recipe, grid);
-    let is_box = recipe.algorithm == Algorithm::Box;
-    let pace = if is_box { boxed::pace(grid, problem, recipe) } else { sweep::pace(grid, recipe) };
-    let single = row_by_row(cpu, grid, recipe, pace);
-    let joined = Joint::new(grid, cpu.level().bytes()).and_then(|joint| {
-        let pace = if is_box { boxed::joined_pace(grid, problem, recipe)? } else { pace };
-        Some((joined(cpu, grid, joint, pace), Some(joint)))
-    });
-    let (plane, joint) = joined.filter(|&(joined, _)| joined < single).unwrap_or((single, None));
+    let (plane, joint) = if recipe.algorithm == Algorithm::Box {
+        (boxed::nanoseconds(grid, problem, recipe, cpu.level().bytes() as f64 / 4.0), None)
+    } else {
+        let pace = sweep::pace(grid, recipe);
+        let single = row_by_row(cpu, grid, recipe, pace);
+        let joined = Joint::new(grid, cpu.level().bytes())
+            .map(|joint| (joined(cpu, grid, joint, pace), Some(joint)));
+        joined.filter(|&(joined, _)| joined < single).unwrap_or((single, None))
+    };
     (1e-9 * plane * grid.planes.div_ceil(grid.group) as f64, joint)
 }
 
 /// The input rows that a plane reads, if it starts so many times.
-fn rows_read(grid: &Grid, starts: usize) -> f64 {
+pub(crate) fn rows_read(grid: &Grid, starts: usize) -> f64 {
+    let starts = starts.min(grid.y.output);
     (grid.y.output - starts) as f64 * grid.advance() as f64 + starts as f64 * grid.y.taps as f64
+}
+
+/// What a reader of pixels that lie `stride` apart adds for a vector of `f32`.
+pub(crate) fn gathering(grid: &Grid, stride: usize) -> f64 {
+    match grid.input {
+        Side { packed: true, .. } if stride == 1 => 0.0,
+        Side { dense, .. } => stride.min(grid.x.taps) as f64 * if dense { SHUFFLE } else { GATHER },
+    }
+}
+
+/// What the writer does.
+pub(crate) fn scattering(grid: &Grid) -> f64 {
+    if grid.output.packed { 0.0 } else { GATHER }
 }
 
 /// The nanoseconds for a plane whose rows are joined.
@@ -153,26 +172,11 @@ fn joined(cpu: &Cpu, grid: &Grid, joint: Joint, Pace { read, written }: Pace) ->
 }
 
 /// The nanoseconds for a plane whose rows are not.
-fn row_by_row(
-    cpu: &Cpu,
-    grid: &Grid,
-    recipe: &Recipe,
-    Pace { mut read, mut written }: Pace,
-) -> f64 {
-    // What a row costs however short it is, and the stride of the pixels that its reader takes.
-    let (row, stride) = match recipe.algorithm {
-        Algorithm::Box => (28.0, 1),
-        Algorithm::Direct { .. } => (18.0, grid.x.stride),
-        _ => (28.0, grid.x.stride),
-    };
-    if !grid.input.packed || stride > 1 {
-        read +=
-            grid.x.stride.min(grid.x.taps) as f64 * if grid.input.dense { SHUFFLE } else { GATHER };
-    }
-    if !grid.output.packed {
-        written += GATHER;
-    }
-    let rows_read = rows_read(grid, grid.phases.count.min(grid.y.output));
+fn row_by_row(cpu: &Cpu, grid: &Grid, recipe: &Recipe, Pace { read, written }: Pace) -> f64 {
+    // What a row costs however short it is.
+    let row = if matches!(recipe.algorithm, Algorithm::Direct { .. }) { 24.0 } else { 36.0 };
+    let (read, written) = (read + gathering(grid, grid.x.stride), written + scattering(grid));
+    let rows_read = rows_read(grid, grid.phases.count);
     let block = VECTORS * cpu.level().bytes() / 4;
     let vectors =
         VECTORS as f64 * (grid.x.output as f64 * grid.channels as f64 / block as f64).ceil();

@@ -182,6 +182,11 @@ impl Grid {
             .saturating_mul(self.elements())
     }
 
+    /// Whether the arrays are too large for a core's own cache, so that short rows are worth prefetching.
+    pub const fn is_far(&self) -> bool {
+        self.outputs() > (1 << 20) / (self.input.dtype.size() + self.output.dtype.size())
+    }
+
     /// What the even and the odd elements of a line hold where they read `cval`.
     pub fn constant(&self) -> [f64; 2] {
         if self.parts == 2 { missing::pair(self.cval) } else { [self.cval; 2] }
@@ -225,7 +230,7 @@ impl Grid {
     }
 
     /// The start of the input row with this number, or `None` where it is all `cval`.
-    #[inline]
+    #[inline(always)]
     pub fn input_row(&self, arrays: Arrays, tile: &Tile, number: usize) -> Option<*const u8> {
         let row = self.fold.source(self.position(tile, number))?;
         let offset = tile.plane as isize * self.input.plane + row as isize * self.input.row;

@@ -81,6 +81,11 @@ impl SimdLevel {
         self.bytes() > 16 || cfg!(target_arch = "aarch64")
     }
 
+    /// Whether it can [load some bytes](crate::vector::load_some) of a vector without touching the others.
+    pub(crate) fn masks(self) -> bool {
+        self.bytes() == 64
+    }
+
     fn name(self) -> &'static str {
         match self.bytes() {
             64 => "AVX-512",

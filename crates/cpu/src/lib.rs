@@ -15,11 +15,13 @@
 mod boxed;
 mod convert;
 mod copy;
+mod cores;
 mod cost;
 mod fft;
 mod grid;
 mod layer;
 mod level;
+mod long_rows;
 mod missing;
 mod plan;
 mod pool;

@@ -9,6 +9,7 @@ use faltung_core::{Algorithm, Arithmetic, Problem, Recipe, Result, View, ViewMut
 
 use crate::copy::Copier;
 use crate::grid::{Arrays, Grid, Strip, Tile};
+use crate::long_rows::{LongRows, Steps};
 use crate::missing::Division;
 use crate::rows::Joint;
 use crate::scratch::{Scratch, Space};
@@ -78,6 +79,7 @@ enum Work {
     None,
     Strips(Box<Strips>),
     Transform(Box<dyn fft::Convolver>),
+    LongRows(Box<LongRows>),
 }
 
 /// A problem with its recipe, which runs any number of times and from any number of threads at once.
@@ -110,7 +112,16 @@ impl Plan {
         let work = match &recipe.algorithm {
             _ if problem.output().shape().is_empty() => Work::None,
             Algorithm::Fft { kernel } => {
-                Work::Transform(fft::build(setup(Grid::new(&problem)), &problem, &recipe, kernel)?)
+                let whole = fft::seconds(&problem, &recipe, cpu.level());
+                match Steps::best(cpu, &problem, &recipe, whole) {
+                    Some(steps) => Work::LongRows(Box::new(LongRows::new(cpu, steps)?)),
+                    None => Work::Transform(fft::build(
+                        setup(Grid::new(&problem)),
+                        &problem,
+                        &recipe,
+                        kernel,
+                    )?),
+                }
             }
             _ => {
                 let mut setup = setup(Grid::new(&problem).with_long_rows());
@@ -118,7 +129,7 @@ impl Plan {
                 let recipe = oriented(&recipe, &setup.grid);
                 let (tiling, worker) = match recipe.algorithm {
                     Algorithm::Copy => Copier::build(&mut setup),
-                    Algorithm::Box => boxed::build(&mut setup, &problem, &recipe),
+                    Algorithm::Box => boxed::build(&mut setup, &problem, &recipe)?,
                     _ => sweep::build(&mut setup, &recipe),
                 };
                 Work::Strips(Box::new(Strips { setup, woken: threads, tiling, worker }))
@@ -151,14 +162,43 @@ impl Plan {
         output: ViewMut,
         stop: &(dyn Fn() -> bool + Sync),
     ) -> Result<()> {
-        let (stop, kept) = (Stop::new(stop), &self.large_scratch);
-        let (input, mut output) = self.problem.bind(input, output)?;
-        let arrays = &Arrays { input: input.as_ptr(), output: output.as_mut_ptr() };
+        let (input, output) = self.problem.bind(input, output)?;
+        match &self.work {
+            Work::LongRows(rows) => rows.run(input, output, stop),
+            // SAFETY: `bind` has checked the layouts.
+            _ => unsafe { self.run_bound(input, (input, output), stop) },
+        }
+    }
+
+    /// Runs on a rearranged copy of `image`, whose ordinary level is the one that counts. Its planes and rows have
+    /// become planes.
+    pub(crate) fn run_on_part_of(
+        &self,
+        image: View,
+        (input, output): (View, ViewMut),
+        stop: &(dyn Fn() -> bool + Sync),
+    ) -> Result<()> {
         // SAFETY: `bind` has checked the layouts.
+        unsafe { self.run_bound(image, self.problem.bind(input, output)?, stop) }
+    }
+
+    /// # Safety
+    /// The arrays have the layouts that the problem walks.
+    #[inline]
+    unsafe fn run_bound(
+        &self,
+        image: View,
+        (input, mut output): (View, ViewMut),
+        stop: &(dyn Fn() -> bool + Sync),
+    ) -> Result<()> {
+        let (stop, kept) = (Stop::new(stop), &self.large_scratch);
+        let arrays = &Arrays { input: input.as_ptr(), output: output.as_mut_ptr() };
+        // SAFETY: the caller's promise.
         unsafe {
             match &self.work {
                 Work::None => {}
-                Work::Transform(fft) => fft.run(input, arrays.output, kept, &stop)?,
+                Work::LongRows(_) => unreachable!("pieces are too many to be broken again"),
+                Work::Transform(fft) => fft.run(arrays, image, kept, &stop)?,
                 Work::Strips(strips) => strips.run(arrays, kept, &stop)?,
             }
         }
@@ -251,6 +291,7 @@ impl fmt::Debug for Plan {
             Work::None => plan.finish(),
             Work::Strips(strips) => plan.field("tiling", &strips.tiling).finish(),
             Work::Transform(fft) => plan.field("tiling", fft).finish(),
+            Work::LongRows(rows) => plan.field("steps", rows).finish(),
         }
     }
 }

@@ -10,6 +10,8 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 use std::{process, ptr, thread};
 
+use crate::cores;
+
 pub(crate) const MAX_THREADS: usize = 1024;
 /// How long a thread polls before it sleeps: about what waking it again would cost.
 const POLL: Duration = Duration::from_micros(100);
@@ -93,6 +95,8 @@ struct Pool {
     state: Mutex<State>,
     /// Whether `offers` has any, for polling without the lock.
     has_offers: AtomicBool,
+    /// The core of the latest caller.
+    busy_core: AtomicUsize,
     offered: Condvar,
     finished: Condvar,
 }
@@ -132,6 +136,7 @@ impl Pool {
     }
 
     fn offer(&'static self, job: &Job, seats: usize) {
+        self.busy_core.store(cores::current().unwrap_or(usize::MAX), Relaxed);
         let mut state = self.hire(seats);
         state.offers.push(Offer { job: ptr::from_ref(job).cast(), free_seats: seats });
         self.wake_for_offers(state);
@@ -162,14 +167,15 @@ impl Pool {
 
     fn help(&self) {
         loop {
-            // The system may have woken this thread on the caller's own core, which needs it back.
+            cores::leave(self.busy_core.load(Relaxed));
+            // Another thread on this core may need it back.
             let offered = poll(|| self.has_offers.load(Relaxed), thread::yield_now);
             let mut state = self.lock();
             if !offered {
                 state.asleep += 1;
                 let woken = self.offered.wait_while(state, |state| state.offers.is_empty());
-                state = woken.unwrap_or_else(PoisonError::into_inner);
-                state.asleep -= 1;
+                woken.unwrap_or_else(PoisonError::into_inner).asleep -= 1;
+                continue;
             }
             let Some(offer) = state.offers.first_mut() else { continue };
             // SAFETY: the job is on offer, and from here on `seated` keeps it alive.
@@ -193,7 +199,7 @@ fn poll(condition: impl Fn() -> bool, pause: fn()) -> bool {
     }
     let start = Instant::now();
     while start.elapsed() < POLL {
-        for _ in 0..16 {
+        for _ in 0..32 {
             if condition() {
                 return true;
             }

@@ -21,6 +21,33 @@ pub(crate) unsafe fn load<S: Simd, V: SimdBase<S>>(simd: S, from: *const u8) -> 
     V::load_array(simd, unsafe { from.cast::<V::Array>().read() })
 }
 
+/// Loads at least the bytes whose bits are set in `wanted`.
+///
+/// # Safety
+/// They are readable at `from`, and so is the whole vector unless the level [masks](crate::SimdLevel::masks).
+#[inline(always)]
+pub(crate) unsafe fn load_some<S: Simd, V: SimdBase<S, Element = u8>>(
+    simd: S,
+    from: *const u8,
+    wanted: u64,
+) -> V {
+    // SAFETY: the caller's promise; the width of the level's vectors tells which level it is.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        match (S::u8s::LEN, V::LEN) {
+            (64, 64) => {
+                return std::mem::transmute_copy(&_mm512_maskz_loadu_epi8(wanted, from.cast()));
+            }
+            (64, 16) => {
+                return std::mem::transmute_copy(&_mm_maskz_loadu_epi8(wanted as u16, from.cast()));
+            }
+            _ => {}
+        }
+        let _ = wanted;
+        load(simd, from)
+    }
+}
+
 /// # Safety
 /// A whole vector is writable at `to`, which is aligned for its elements.
 #[inline(always)]

@@ -62,15 +62,10 @@ struct Pass {
 }
 
 impl Across {
-    /// For lines of up to `len` elements, and so many `taps` that lie `step` apart. It `subtracts` only if the sum of a whole line is exact, or wraps.
-    pub fn new(
-        setup: &mut Setup,
-        (taps, step): (usize, usize),
-        len: usize,
-        dtype: DType,
-        subtracts: bool,
-    ) -> Self {
-        let size = dtype.size();
+    /// For lines of up to `len` elements. It `subtracts` only if the sum of a whole line is exact, or wraps.
+    pub fn new(setup: &mut Setup, len: usize, dtype: DType, subtracts: bool) -> Self {
+        let (taps, size) = (setup.grid.x.taps, dtype.size());
+        let step = setup.grid.x.dilation.saturating_mul(setup.grid.channels);
         let scan = (dtype == DType::I32 && taps > SHORT).then(|| Scan::new(setup.level, step));
         let (scheme, margin) = if let Some(scan) = scan.flatten() {
             (Scheme::Scan(scan), 0)

@@ -11,13 +11,13 @@ use faltung_core::DType;
 use fearless_simd::prelude::*;
 
 use super::add::Adder;
-use super::{Context, Down};
+use super::{Context, Down, Emit, Sums};
 use crate::level::vectorized;
 use crate::plan::Setup;
 use crate::rows::{Reader, Spans};
 use crate::scratch::Buffer;
 use crate::sweep::Float;
-use crate::vector::{Ahead, load, overlapping, store};
+use crate::vector::{load, overlapping, prefetch_bytes, store};
 
 pub(super) struct Blocks {
     adder: Adder,
@@ -74,16 +74,98 @@ impl Blocks {
         }
     }
 
-    /// # Safety
-    /// As for [`Step::run`].
-    unsafe fn add(&self, step: &Step) {
-        // SAFETY: the caller's promise.
-        vectorized!(self.adder.level, simd => unsafe {
-            match self.adder.dtype {
-                DType::F32 => step.run::<_, f32>(simd, self.scale),
-                _ => step.run::<_, f64>(simd, self.scale),
+    /// [`Down::sweep`], in one type and at one level.
+    #[inline(always)]
+    unsafe fn sweep_as<S: Simd, F: Float>(
+        &self,
+        simd: S,
+        context: Context,
+        sums: Sums,
+        emit: Emit,
+    ) {
+        let (grid, scratch, arrays, tile) = context;
+        let (&Self { height, whole, loose, scale, .. }, len) = (self, sums.len);
+        let (taps, advance, zeros) = (grid.y.taps, grid.advance(), scratch.row(self.prefixes, 0));
+        let (first, mut next) = (tile.rows.start * advance, tile.rows.start);
+        let lends = len >= F::Native::<S>::LEN;
+        let rows = scratch.table::<*const u8>(self.rows);
+        let total = |block: usize| scratch.row(self.totals, block % (whole + 1));
+        let suffix =
+            |row| if whole == 0 && row == loose { zeros } else { scratch.row(self.suffixes, row) };
+        // The first row that is part of a prefix, and where the next one lies in its block and in the ring.
+        let (mut block, mut within) = (first / height, 0);
+        let (prefixed, mut slot) = (block * height + loose, 0);
+        let (mut prefix, mut batch) = (zeros, next);
+        // SAFETY: the promise of `sweep`; the lines were reserved for as many elements, with room for a vector more.
+        unsafe {
+            zeros.write_bytes(0, len * size_of::<F>());
+            for number in first..(tile.rows.end - 1) * advance + taps {
+                let (source, line) =
+                    (grid.input_row(arrays, tile, number), scratch.row(self.ring, slot));
+                let row = if lends {
+                    self.reader.borrow(scratch, source, line)
+                } else {
+                    self.reader.read(scratch, source, line);
+                    line
+                };
+                *rows.add(slot) = row;
+                slot = if slot + 1 == taps { 0 } else { slot + 1 };
+                if number < prefixed {
+                    continue;
+                }
+                let top = (number + 1).checked_sub(taps).filter(|&top| top >= first);
+                if top.is_some_and(|top| within == 0 || top == first) {
+                    if whole > 0 {
+                        let terms = slice::from_raw_parts_mut(scratch.table(self.terms), whole);
+                        let blocks = terms.iter_mut().zip(block - whole..);
+                        blocks.for_each(|(term, block)| *term = total(block).cast_const());
+                        self.adder.sum(terms, (suffix(loose), None), len, None);
+                    }
+                    // The window's first row is the oldest in the ring.
+                    let input = |row: usize| {
+                        let place = slot + row - within;
+                        *rows.add(if place < taps { place } else { place - taps })
+                    };
+                    for row in (within..loose).rev() {
+                        let (before, after, next) = (
+                            suffix(row + 1),
+                            suffix(row),
+                            input(row.saturating_sub(1).max(within)),
+                        );
+                        Step {
+                            row: input(row),
+                            before,
+                            after,
+                            window: None,
+                            next: Some(next),
+                            len,
+                        }
+                        .run::<S, F>(simd, scale);
+                    }
+                }
+                let before = if within == 0 { zeros } else { prefix };
+                let ends_block = within + 1 == height;
+                prefix = if ends_block {
+                    total(block)
+                } else {
+                    scratch.row(self.prefixes, 1 + within % 2)
+                };
+                let step = Step { row, before, after: prefix, window: None, next: None, len };
+                if top == Some(next * advance) {
+                    let window = Some((suffix(within).cast_const(), sums.line(next - batch)));
+                    Step { window, ..step }.run::<S, F>(simd, scale);
+                    next += 1;
+                    if next == tile.rows.end.min(batch + sums.rows) {
+                        let following = grid.input_row(arrays, tile, number + 1);
+                        emit(batch..next, Some(self.reader.ahead(scratch, following)));
+                        batch = next;
+                    }
+                } else {
+                    step.run::<S, F>(simd, scale);
+                }
+                (block, within) = if ends_block { (block + 1, 0) } else { (block, within + 1) };
             }
-        });
+        }
     }
 }
 
@@ -92,78 +174,14 @@ impl Down for Blocks {
         &self.reader
     }
 
-    unsafe fn sweep(
-        &self,
-        context: Context,
-        sums: *mut u8,
-        len: usize,
-        mut emit: impl FnMut(usize, Option<Ahead<1>>),
-    ) {
-        let (grid, scratch, arrays, tile) = context;
-        let &Self { height, whole, loose, .. } = self;
-        let (taps, advance, zeros) = (grid.y.taps, grid.advance(), scratch.row(self.prefixes, 0));
-        let (first, mut next) = (tile.rows.start * advance, tile.rows.start);
-        let lends = len * self.adder.dtype.size() >= self.adder.level.bytes();
-        let place =
-            |number: usize| scratch.table::<*const u8>(self.rows).wrapping_add(number % taps);
-        let total = |block: usize| scratch.row(self.totals, block % (whole + 1));
-        let suffix =
-            |row| if whole == 0 && row == loose { zeros } else { scratch.row(self.suffixes, row) };
-        let mut prefix = zeros;
-        // SAFETY: the caller's promise; the lines were reserved for as many elements, with room for a vector more.
-        unsafe {
-            zeros.write_bytes(0, len * self.adder.dtype.size());
-            let sum_suffixes = |top: usize| {
-                let (group, start) = (top / height, top - top % height);
-                if whole > 0 {
-                    let terms = slice::from_raw_parts_mut(scratch.table(self.terms), whole);
-                    terms
-                        .iter_mut()
-                        .zip(group..)
-                        .for_each(|(term, block)| *term = total(block).cast_const());
-                    self.adder.sum(terms, (suffix(loose), None), len, None);
-                }
-                for row in (top - start..loose).rev() {
-                    let (before, after) = (suffix(row + 1), suffix(row));
-                    self.add(&Step { row: *place(start + row), before, after, window: None, len });
-                }
-            };
-            for number in first..(tile.rows.end - 1) * advance + taps {
-                let (source, line) =
-                    (grid.input_row(arrays, tile, number), scratch.row(self.ring, number % taps));
-                let row = if lends {
-                    self.reader.borrow(scratch, source, line)
-                } else {
-                    self.reader.read(scratch, source, line);
-                    line
-                };
-                *place(number) = row;
-                if number < first - first % height + loose {
-                    continue;
-                }
-                let (block, within) = ((number - loose) / height, (number - loose) % height);
-                let top = (number + 1).checked_sub(taps).filter(|&top| top >= first);
-                if let Some(top) = top.filter(|&top| within == 0 || top == first) {
-                    sum_suffixes(top);
-                }
-                let before = if within == 0 { zeros } else { prefix };
-                prefix = if within + 1 == height {
-                    total(block)
-                } else {
-                    scratch.row(self.prefixes, 1 + within % 2)
-                };
-                let window =
-                    (top == Some(next * advance)).then(|| (suffix(within).cast_const(), sums));
-                self.add(&Step { row, before, after: prefix, window, len });
-                if window.is_some() {
-                    emit(
-                        next,
-                        Some(self.reader.ahead(scratch, grid.input_row(arrays, tile, number + 1))),
-                    );
-                    next += 1;
-                }
+    unsafe fn sweep(&self, context: Context, sums: Sums, emit: Emit) {
+        // SAFETY: the caller's promise.
+        vectorized!(self.adder.level, simd => unsafe {
+            match self.adder.dtype {
+                DType::F32 => self.sweep_as::<_, f32>(simd, context, sums, emit),
+                _ => self.sweep_as::<_, f64>(simd, context, sums, emit),
             }
-        }
+        });
     }
 }
 
@@ -174,6 +192,8 @@ struct Step {
     after: *mut u8,
     /// A suffix to add to the new sum, and where that total goes.
     window: Option<(*const u8, *mut u8)>,
+    /// A row to prefetch.
+    next: Option<*const u8>,
     len: usize,
 }
 
@@ -182,9 +202,12 @@ impl Step {
     /// Each line holds `len` elements and at least a vector, and those that are written lie apart from the others.
     #[inline(always)]
     unsafe fn run<S: Simd, F: Float>(&self, simd: S, scale: f64) {
-        let &Self { row, before, after, window, len } = self;
+        let &Self { row, before, after, window, next, len } = self;
         let (scale, lanes) = (F::Native::<S>::splat(simd, F::from_f64(scale)), F::Native::<S>::LEN);
         for x in overlapping(len.max(lanes), lanes).map(|x| x * size_of::<F>()) {
+            if let Some(next) = next {
+                prefetch_bytes(next.wrapping_add(x), 1);
+            }
             // SAFETY: the caller's promise.
             unsafe {
                 let sum = load::<S, F::Native<S>>(simd, row.add(x))

@@ -75,14 +75,14 @@ pub(crate) fn seconds(problem: &Problem, recipe: &Recipe, level: SimdLevel) -> f
 
 /// A transform of either type, ready to run.
 pub(crate) trait Convolver: fmt::Debug + Send + Sync {
-    /// Computes the whole output. `kept` is as for [`Space::provide`].
+    /// Computes the whole output, by the ordinary level of `image`. `kept` is as for [`Space::provide`].
     ///
     /// # Safety
-    /// `input` has the problem's layout, and `output` is the origin of an array that has its other one.
+    /// The arrays have the problem's layouts.
     unsafe fn run(
         &self,
-        input: View,
-        output: *mut u8,
+        arrays: &Arrays,
+        image: View,
         kept: &Mutex<Vec<u8>>,
         stop: &Stop,
     ) -> Result<()>;
@@ -240,12 +240,11 @@ impl<T: Real> Fft<T> {
 impl<T: Real> Convolver for Fft<T> {
     unsafe fn run(
         &self,
-        input: View,
-        output: *mut u8,
+        arrays: &Arrays,
+        image: View,
         kept: &Mutex<Vec<u8>>,
         stop: &Stop,
     ) -> Result<()> {
-        let arrays = &Arrays { input: input.as_ptr(), output };
         let strip = Strip { columns: 0..self.choice.x.step, planes: 1 };
         let writers =
             [Some(&self.pipeline.writer), self.retry.as_ref().map(|retry| &retry.pipeline.writer)];
@@ -259,7 +258,7 @@ impl<T: Real> Convolver for Fft<T> {
                     .for_each(|writer| writer.prepare(&self.grid, seat, &strip));
             }
             self.schedule.run(&|team, tiles| {
-                let ordinary = &mut Ordinary::new(input);
+                let ordinary = &mut Ordinary::new(image, self.grid.planes);
                 let tiles = tiles.take_while(|_| stop.allows(team.number));
                 let places = tiles.filter_map(|index| self.place(*arrays, *scratch, team, index));
                 places.for_each(|place| self.compute(&place, ordinary));

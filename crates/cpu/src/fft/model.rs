@@ -11,12 +11,19 @@ const NEAREST: f64 = 40e3;
 const NEAR: f64 = 700e3;
 const FAR: f64 = 12e6;
 
-/// A tiling must not depend on the thread count, so it is chosen for one core and, with this weight, for so many.
-const MANY_CORES: (f64, usize) = (0.2, 16);
-/// A job that is much shorter than this does not wake them all.
-const SHARED_SECONDS: f64 = 1e-3;
+/// A tiling must not depend on the thread count, so it is chosen for one core and for these.
+const TWO_CORES: Cores = Cores { count: 2, weight: 0.4, seconds: 30e-6 };
+const MANY_CORES: Cores = Cores { count: 16, weight: 0.2, seconds: 1e-3 };
 /// The share of the spectrum's making that counts against each run.
 const COLD_SHARE: f64 = 0.3;
+
+struct Cores {
+    count: usize,
+    /// The share of their idle time that counts.
+    weight: f64,
+    /// A job that is much shorter than this does not wake them all.
+    seconds: f64,
+}
 
 /// One way to tile an axis.
 #[derive(Debug, Clone, Copy)]
@@ -54,10 +61,21 @@ impl Estimate {
 
     /// What tilings are compared by, where there is memory for so many tiles at once. It is above the seconds.
     pub fn price(&self, slots: usize) -> f64 {
-        let ((weight, cores), alone) = (MANY_CORES, self.seconds());
-        let time = Schedule::new(self.tiles, self.tile_bytes, cores, slots).time;
-        let idle = time * self.tile * cores as f64 - alone;
-        alone + weight * beyond(alone, SHARED_SECONDS) * idle + COLD_SHARE * self.spectrum
+        self.idle(&TWO_CORES, slots)
+            + self.idle(&MANY_CORES, slots)
+            + self.seconds()
+            + COLD_SHARE * self.spectrum
+    }
+
+    /// What it is compared with other methods by, whose tiles are small enough for any two cores to share.
+    pub fn shared_seconds(&self, slots: usize) -> f64 {
+        self.seconds() + self.idle(&TWO_CORES, slots)
+    }
+
+    fn idle(&self, cores: &Cores, slots: usize) -> f64 {
+        let time = Schedule::new(self.tiles, self.tile_bytes, cores.count, slots).time;
+        let idle = time * self.tile * cores.count as f64 - self.seconds();
+        cores.weight * beyond(self.seconds(), cores.seconds) * idle
     }
 }
 

@@ -73,19 +73,27 @@ fn draw(input: View, [plane, channel]: [usize; 2], shape: Shape, size: usize) ->
 #[derive(Debug)]
 pub(super) struct Ordinary<'a> {
     input: View<'a>,
+    /// The planes that are filtered for each of the input's.
+    parts: usize,
     whole: Samples,
     /// The samples of recent channels, with their plane and number.
     recent: PerChannel<([usize; 2], Samples)>,
 }
 
 impl<'a> Ordinary<'a> {
-    pub fn new(input: View<'a>) -> Self {
-        Self { input, whole: Samples::default(), recent: Default::default() }
+    pub fn new(input: View<'a>, planes: usize) -> Self {
+        Self {
+            input,
+            parts: planes / input.layout().shape().planes,
+            whole: Samples::default(),
+            recent: Default::default(),
+        }
     }
 
     /// Whether the ordinary level is at least `limit`, both in the whole array and in one channel of one plane,
     /// where a magnitude of `seen` is known to be.
-    pub fn reaches(&mut self, origin @ [_, channel]: [usize; 2], limit: f64, seen: f64) -> bool {
+    pub fn reaches(&mut self, [plane, channel]: [usize; 2], limit: f64, seen: f64) -> bool {
+        let origin = [plane / self.parts, channel];
         let (shape, own) = (self.input.layout().shape(), &mut self.recent[channel % MAX_CHANNELS]);
         if own.0 != origin {
             *own = (origin, Samples::default());

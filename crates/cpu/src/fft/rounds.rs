@@ -260,7 +260,7 @@ impl<T: Real> Task<'_, T> {
         let bytes = |pixels: usize| pixels * lines.channels * size_of::<T>();
         let (filled, whole) = (bytes(lines.pixels), bytes(transform.shape.columns));
         // SAFETY: the promise of `compute`; each job has its own rows.
-        self.survey(&|_, group| unsafe {
+        let job = |_, group| unsafe {
             for row in transform.group(group) {
                 let (line, mut filled) = (self.row(row), filled);
                 if row < rows {
@@ -297,7 +297,9 @@ impl<T: Real> Task<'_, T> {
             }
             transform.outermost::<false>(self.points(), group, lines.pixels);
             found
-        })
+        };
+        // SAFETY: as above.
+        unsafe { self.survey(&job) }
     }
 
     /// Ends a round that is the only one.
@@ -326,7 +328,7 @@ impl<T: Real> Task<'_, T> {
             (&self.pipeline.transform, self.wanted(), &Restore::nothing());
         let all = Lines { pixels: transform.shape.columns, ..lines };
         // SAFETY: the promise of `compute`; each job has its own rows.
-        self.survey(&|seat, group| unsafe {
+        let job = |seat, group| unsafe {
             let (mut found, mut least) = (Findings::NONE, Pattern::new(1, |_| f64::INFINITY));
             transform.outermost::<true>(
                 self.points(),
@@ -344,7 +346,9 @@ impl<T: Real> Task<'_, T> {
                 }
             }
             Findings { least: lines.least(&least), ..found }
-        })
+        };
+        // SAFETY: as above.
+        unsafe { self.survey(&job) }
     }
 
     unsafe fn write_kept(&self, spoiled: bool) {
@@ -402,10 +406,10 @@ impl<T: Real> Task<'_, T> {
     }
 
     /// Runs `job(seat, group)` for each group, and adds up what they find.
-    fn survey(&self, job: &(dyn Fn(usize, usize) -> Findings + Sync)) -> Findings {
+    unsafe fn survey(&self, job: &(dyn Fn(usize, usize) -> Findings + Sync)) -> Findings {
         let groups = self.pipeline.transform.groups();
         let table = || self.place.slot.table::<Findings>(self.pipeline.findings);
-        // SAFETY: the table has an entry for each group, and all are written before any is read.
+        // SAFETY: the promise of `compute`; the table has an entry for each group, and all are written before any is read.
         unsafe {
             self.place.team.each(groups, &|seat, group| table().add(group).write(job(seat, group)));
             slice::from_raw_parts(table(), groups).iter().fold(Findings::NONE, Findings::join)

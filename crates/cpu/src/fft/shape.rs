@@ -147,7 +147,8 @@ impl Choice {
                 let price = estimate.price((room / tile) as usize)
                     * if retries == wants_retries { 1.0 } else { RETRY_WORTH };
                 if tile <= room && best.is_none_or(|(best, _)| price < best) {
-                    let room = room as usize;
+                    let (seconds, room) =
+                        (estimate.shared_seconds((room / tile) as usize), room as usize);
                     best = Some((price, Self { shape, y, x, seconds, retries, room }));
                 }
             }

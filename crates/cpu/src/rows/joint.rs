@@ -35,9 +35,7 @@ impl Joint {
         let pixels = x.output + spans.extra;
         let row = pixels.saturating_mul(spans.count).saturating_mul(grid.channels);
         // The constant is joined in the input's type.
-        let holds_cval =
-            input.dtype.store(cval) == cval || !input.dtype.is_integer() && cval.is_nan();
-        if row > MAX_ROW || grid.group > 1 || !holds_cval || x.input == 0 {
+        if row > MAX_ROW || grid.group > 1 || !input.dtype.holds(cval) || x.input == 0 {
             return None;
         }
         let (advance, halo) = (grid.advance(), y.taps - grid.advance());

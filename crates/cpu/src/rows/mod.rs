@@ -4,11 +4,13 @@
 mod intake;
 mod joiner;
 mod joint;
+mod moves;
 mod reader;
 mod shuffle;
 mod writer;
 
 pub(crate) use self::joiner::{Joiner, Numbers};
 pub(crate) use self::joint::Joint;
+pub(crate) use self::moves::Moves;
 pub(crate) use self::reader::{Loan, Reader, Spans};
 pub(crate) use self::writer::{Parted, Writer};

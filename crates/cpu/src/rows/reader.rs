@@ -297,7 +297,7 @@ impl Reader {
     ///
     /// # Safety
     /// As for [`read`](Self::read).
-    #[inline]
+    #[inline(always)]
     pub unsafe fn borrow(
         &self,
         scratch: Scratch,

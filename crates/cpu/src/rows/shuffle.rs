@@ -1,4 +1,4 @@
-//! Picks pixels that lie apart out of a row without gaps, a vector at a time.
+//! Picks pixels that lie apart out of a row, a vector at a time.
 
 use fearless_simd::prelude::*;
 
@@ -6,7 +6,7 @@ use crate::SimdLevel;
 use crate::convert::Conversion;
 use crate::grid::Grid;
 use crate::level::vectorized;
-use crate::vector::{load, store};
+use crate::vector::{load_some, prefetch_bytes, store};
 
 const WIDEST_VECTOR: usize = 64;
 /// The bytes that are picked before they are converted.
@@ -17,16 +17,21 @@ pub(super) struct Shuffle {
     level: SimdLevel,
     /// For each byte that a vector yields, where in it that lies.
     order: [u8; WIDEST_VECTOR],
+    /// A bit for each of those.
+    wanted: u64,
     /// The pixels that a vector yields.
     pixels: usize,
     /// The elements of a pixel, and their bytes.
     elements: usize,
     bytes: usize,
-    /// The bytes from one pixel to the next.
+    /// The bytes over which a pixel reaches in the row, and those from one pixel to the next.
+    reach: usize,
     step: usize,
     /// The bytes from a pixel's lowest address to its first channel.
     lead: usize,
     vector: usize,
+    /// The bytes to the row that is read next, which it prefetches.
+    next: isize,
 }
 
 impl Shuffle {
@@ -35,27 +40,33 @@ impl Shuffle {
         let (input, elements, vector) = (grid.input, grid.elements(), level.bytes());
         let size = input.dtype.size();
         let bytes = elements.saturating_mul(size);
-        if !input.dense || bytes > vector || !level.shuffles() {
+        let reach = (elements - 1).checked_mul(input.channel.unsigned_abs())?.checked_add(size)?;
+        let step = stride.checked_mul(input.column.try_into().ok()?)?;
+        let fits = grid.group == 1 && (bytes..=vector.min(step)).contains(&reach);
+        if !(fits && level.shuffles() && (input.dense || level.masks())) {
             return None;
         }
-        let step = stride.checked_mul(input.column.try_into().ok()?)?;
-        let pixels = (vector - bytes).checked_div(step)? + 1;
-        let lead = if input.channel < 0 { bytes - size } else { 0 };
-        let mut order = [0; WIDEST_VECTOR];
+        let (pixels, lead) =
+            ((vector - reach) / step + 1, if input.channel < 0 { reach - size } else { 0 });
+        let (mut order, mut wanted) = ([0; WIDEST_VECTOR], 0);
         for (byte, place) in order[..pixels * bytes].iter_mut().enumerate() {
             let start = byte / bytes * step + lead + byte % size;
             *place =
                 start.wrapping_add_signed((byte % bytes / size) as isize * input.channel) as u8;
+            wanted |= 1 << *place;
         }
         (pixels * elements > 1).then_some(Self {
             level,
             order,
+            wanted,
+            reach,
             pixels,
             elements,
             bytes,
             step,
             lead,
             vector,
+            next: input.row.wrapping_mul(grid.y.dilation as isize),
         })
     }
 
@@ -65,7 +76,7 @@ impl Shuffle {
     }
 
     const fn extent(&self, pixels: usize) -> usize {
-        (pixels - 1) * self.step + self.bytes
+        (pixels - 1) * self.step + self.reach
     }
 
     /// Converts `len` elements, from the pixel at `from` on.
@@ -104,15 +115,19 @@ impl Shuffle {
         let order = S::u8s::from_slice(simd, &self.order[..S::u8s::LEN]);
         let (taken, given) = (self.pixels * self.step, self.pixels * self.bytes);
         let (mut offset, end) = (pixels.start * self.step, pixels.end * self.step);
-        // SAFETY: the promise of `run`; a dense row has nothing but elements between its pixels.
+        // SAFETY: the promise of `run`; only wanted bytes are loaded from a row that has gaps.
         unsafe {
             while offset < end.min(last) {
-                store(load::<S, S::u8s>(simd, from.add(offset)).swizzle_dyn(order), to);
+                prefetch_bytes(from.add(offset).wrapping_offset(self.next), 1);
+                store(
+                    load_some::<S, S::u8s>(simd, from.add(offset), self.wanted).swizzle_dyn(order),
+                    to,
+                );
                 (offset, to) = (offset + taken, to.add(given));
             }
             if offset < end {
                 store(
-                    load::<S, S::u8s>(simd, from.add(last))
+                    load_some::<S, S::u8s>(simd, from.add(last), self.wanted << (offset - last))
                         .swizzle_dyn(order + (offset - last) as u8),
                     to,
                 );

@@ -6,12 +6,12 @@ use fearless_simd::prelude::*;
 use super::dot::{Lane, Target, has_many_registers};
 use super::fixed::{self, Bounds, Rounding};
 use super::stencil::{Rates, Stencil, Table, used};
-use super::{Lines, Passes, Rhythm, Source, Window, worker};
+use super::{Parts, Passes, Rhythm, Source, Window};
 use crate::SimdLevel;
 use crate::cost::Pace;
 use crate::grid::Grid;
 use crate::level::vectorized;
-use crate::plan::{Built, Setup};
+use crate::plan::Setup;
 use crate::rows::Spans;
 use crate::scratch::Buffer;
 use crate::vector::{VECTORS, load, mul_high, store, to_bytes};
@@ -197,7 +197,7 @@ impl Weights {
     }
 }
 
-pub(super) fn build(setup: &mut Setup, recipe: &Recipe) -> Option<Built> {
+pub(super) fn build(setup: &mut Setup, recipe: &Recipe) -> Option<Parts> {
     let Weights { narrow, taps, rounding } = Weights::of(&setup.grid, recipe)?;
     Some(if narrow {
         with_weights::<Narrow>(setup, &taps, Narrow::twice(rounding.bias as u16), rounding)
@@ -229,7 +229,7 @@ fn with_weights<L: ByteLane>(
     taps: &[u16],
     initial: i32,
     rounding: Rounding,
-) -> Built {
+) -> Parts {
     let Grid { y, x, channels, .. } = setup.grid;
     let (level, advance) = (setup.level, setup.grid.advance());
     let rows_out = L::rows(level.bytes());
@@ -260,8 +260,16 @@ fn with_weights<L: ByteLane>(
         start: (initial, [rounding; 2]),
     };
     let ring_bytes = len.saturating_mul(L::SIZE);
-    let lines = Lines { width, spans, input: DType::U8, ring_bytes, sums: (DType::U8, 1.0) };
-    (tiling, worker(setup, passes, rhythm, lines))
+    Parts {
+        tiling,
+        passes: Box::new(passes),
+        rhythm,
+        width,
+        spans,
+        input: DType::U8,
+        ring_bytes,
+        sums: (DType::U8, 1.0),
+    }
 }
 
 impl<L: ByteLane> Fixed<L> {

@@ -11,7 +11,7 @@ use crate::grid::Grid;
 /// The error, in levels, that the contract allows before rounding; `None` unless bytes are filtered to bytes.
 pub(super) fn tolerance(grid: &Grid, recipe: &Recipe) -> Option<f64> {
     let bytes = grid.input.dtype == DType::U8 && grid.output.dtype == DType::U8;
-    if !bytes || DType::U8.store(grid.cval) != grid.cval {
+    if !bytes || !DType::U8.holds(grid.cval) {
         return None;
     }
     Some(recipe.byte_tolerance(grid.y.taps as f64 * grid.x.taps as f64))

@@ -7,7 +7,7 @@ use std::{array, slice};
 
 use super::dot::Target;
 use super::source::{Rows, Source};
-use super::{Lines, Passes, Rhythm};
+use super::{Parts, Passes, Rhythm};
 use crate::grid::{Arrays, Grid, Strip, Tile};
 use crate::plan::{Setup, Worker};
 use crate::rows::{Joiner, Joint, Loan, Parted, Writer};
@@ -34,17 +34,14 @@ pub(super) struct Joined {
 }
 
 impl Joined {
-    pub fn new(
-        setup: &mut Setup,
-        joint: Joint,
-        (passes, joiner, rhythm): (Box<dyn Passes>, Joiner, Rhythm),
-        &Lines { width, spans, ring_bytes, sums: (dtype, scale), .. }: &Lines,
-    ) -> Self {
+    pub fn new(setup: &mut Setup, joint: Joint, parts: Parts) -> Self {
+        let Parts { passes, rhythm, width, spans, input, ring_bytes, sums: (dtype, scale), .. } =
+            parts;
         let (channels, Rhythm { rows_in, lines_in, rows_out, .. }) = (setup.grid.channels, rhythm);
         let lines = rows_out * setup.grid.advance() * lines_in / rows_in;
         Self {
             passes,
-            joiner,
+            joiner: Joiner::new(setup, joint, spans, input),
             joint,
             rhythm,
             beyond: (spans.pixels() - width) * channels,
@@ -93,18 +90,38 @@ impl Worker for Joined {
                 let (rows, read) =
                     (Rows::Joined { joiner, step, end }, (end - number).div_ceil(step) * pitch);
                 let loan = Loan::nothing(read + self.beyond);
-                let mut source =
-                    Source { grid, scratch, arrays, tile, rows, loan, number, len: read };
+                let mut source = Source {
+                    grid,
+                    scratch,
+                    arrays,
+                    tile,
+                    rows,
+                    loan,
+                    number,
+                    top: number,
+                    len: read,
+                };
                 for lines in window[..self.lines.rows].chunks(lines_in) {
                     passes.fill(&source, lines);
                     source.number += rows_in;
                 }
                 let computed = (batch.len() - 1) / rows_out * pitch + len;
+                let mut next = Ahead::none(scratch.start());
+                if let Some(size) = writer.ahead_size().filter(|_| grid.is_far()) {
+                    let (first, share) = (
+                        grid.output_row(arrays, tile, batch.start),
+                        batch.len().div_ceil(rows_out) * len * size,
+                    );
+                    next = Ahead {
+                        rows: array::from_fn(|row| first.wrapping_add(row * share).cast_const()),
+                        size,
+                    };
+                }
                 let target = Target {
                     drain: None,
                     rows: sums,
                     height: rows_out,
-                    next: Ahead::none(scratch.start()),
+                    next,
                     len: computed.next_multiple_of(passes.block_width()),
                 };
                 passes.combine(&source, window, &target);

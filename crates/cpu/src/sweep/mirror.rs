@@ -10,12 +10,12 @@ use fearless_simd::prelude::*;
 
 use super::dot::{TALLEST_BLOCK, Target};
 use super::fold::{Fold, Folded, Taps, Walk};
-use super::{Lines, Passes, Rhythm, Source, Window, worker};
+use super::{Parts, Passes, Rhythm, Source, Window};
 use crate::SimdLevel;
 use crate::cost::Pace;
 use crate::grid::Grid;
 use crate::level::vectorized;
-use crate::plan::{Built, Setup};
+use crate::plan::Setup;
 use crate::rows::Spans;
 use crate::scratch::{Buffer, LINE, Scratch};
 use crate::vector::{Ahead, store};
@@ -33,15 +33,15 @@ fn unit(grid: &Grid) -> usize {
     1 << grid.x.dilation.saturating_mul(grid.channels).trailing_zeros()
 }
 
-/// `None` unless the geometry and the taps allow these passes.
-fn folded(grid: &Grid, recipe: &Recipe) -> Option<Folded> {
+/// `None` unless the geometry and the taps allow these passes. Fixed point is tried where there is a `tolerance`.
+fn folded(grid: &Grid, recipe: &Recipe, tolerance: Option<f64>) -> Option<Folded> {
     let (step, unit) = (grid.x.dilation.saturating_mul(grid.channels), unit(grid));
     let fits = grid.y.stride == 1 && grid.x.stride == 1 && unit <= 8 && step <= MAX_STEP;
-    fits.then(|| Folded::of(grid, recipe, unit))?
+    fits.then(|| Folded::of(recipe, unit, tolerance))?
 }
 
-pub(super) fn build(setup: &mut Setup, recipe: &Recipe) -> Option<Built> {
-    match folded(&setup.grid, recipe)? {
+pub(super) fn build(setup: &mut Setup, recipe: &Recipe, tolerance: Option<f64>) -> Option<Parts> {
+    match folded(&setup.grid, recipe, tolerance)? {
         Folded::Narrow(taps) => with_taps(setup, taps, (DType::U8, 1.0)),
         Folded::Wide(taps) => with_taps(setup, taps, (DType::U8, 1.0)),
         Folded::Skewed(taps) => with_taps(setup, taps, (DType::U8, 1.0)),
@@ -50,7 +50,7 @@ pub(super) fn build(setup: &mut Setup, recipe: &Recipe) -> Option<Built> {
     }
 }
 
-pub(super) fn pace(grid: &Grid, recipe: &Recipe) -> Option<Pace> {
+pub(super) fn pace(grid: &Grid, recipe: &Recipe, tolerance: Option<f64>) -> Option<Pace> {
     /// From the nanoseconds for a pass and for each tap, with the loop over them unrolled and without.
     fn of<F: Fold>(passes: [Taps<F>; 2], unrolled: (f64, f64), rolled: (f64, f64)) -> Pace {
         let [read, written] = passes.map(|taps| {
@@ -60,7 +60,7 @@ pub(super) fn pace(grid: &Grid, recipe: &Recipe) -> Option<Pace> {
         Pace { read, written }
     }
     const FLOATS: [(f64, f64); 2] = [(0.28, 0.138), (0.45, 0.152)];
-    Some(match folded(grid, recipe)? {
+    Some(match folded(grid, recipe, tolerance)? {
         Folded::Narrow(taps) => of(taps, (0.28, 0.064), (0.42, 0.067)),
         Folded::Wide(taps) => of(taps, (0.42, 0.082), (0.42, 0.082)),
         Folded::Skewed(taps) => of(taps, (0.42, 0.105), (0.42, 0.105)),
@@ -95,7 +95,7 @@ fn with_taps<F: Fold>(
     setup: &mut Setup,
     [across, down]: [Taps<F>; 2],
     sums: (DType, f64),
-) -> Option<Built> {
+) -> Option<Parts> {
     let Grid { y, x, channels, .. } = setup.grid;
     let (step, unit) = (x.dilation * channels, unit(&setup.grid));
     let shuffle = F::shuffle(unit)?;
@@ -130,8 +130,16 @@ fn with_taps<F: Fold>(
         piece: (piece / LINE).max(1) * LINE,
         tail: space.reserve(2, 0, 1),
     };
-    let lines = Lines { width, spans, input: sums.0, ring_bytes: 2 * plane, sums };
-    Some((tiling, worker(setup, passes, rhythm, lines)))
+    Some(Parts {
+        tiling,
+        passes: Box::new(passes),
+        rhythm,
+        width,
+        spans,
+        input: sums.0,
+        ring_bytes: 2 * plane,
+        sums,
+    })
 }
 
 impl<F: Fold> Mirror<F> {

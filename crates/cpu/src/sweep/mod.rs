@@ -7,6 +7,7 @@ mod drain;
 mod fixed;
 mod float;
 mod fold;
+mod impulse;
 mod joined;
 mod mirror;
 mod ring;
@@ -18,22 +19,39 @@ use faltung_core::{Arithmetic, DType, Recipe};
 
 use self::dot::Target;
 pub(crate) use self::float::{Float, one_nan};
+use self::impulse::Impulse;
 use self::joined::Joined;
 use self::ring::Sweep;
 use self::source::Source;
 use crate::cost::Pace;
 use crate::grid::Grid;
-use crate::plan::{Built, Setup, Worker};
-use crate::rows::{Joiner, Reader, Spans};
+use crate::plan::{Built, Setup};
+use crate::rows::Spans;
 use crate::tiling::{Tiling, Wishes};
 
 /// The fastest passes that keep the contract for a direct, separable or low-rank recipe.
 pub(crate) fn build(setup: &mut Setup, recipe: &Recipe) -> Built {
-    let special = bytes::build(setup, recipe).or_else(|| mirror::build(setup, recipe));
-    special.unwrap_or_else(|| match recipe.arithmetic {
-        Arithmetic::F64 => terms::build::<f64>(setup, recipe),
-        Arithmetic::F32 | Arithmetic::I32 => terms::build::<f32>(setup, recipe),
-    })
+    let parts = match recipe.arithmetic {
+        Arithmetic::F64 => choose::<f64>(setup, recipe),
+        Arithmetic::F32 | Arithmetic::I32 => choose::<f32>(setup, recipe),
+    };
+    let tiling = parts.tiling.clone();
+    match setup.joint {
+        Some(joint) => (tiling, Box::new(Joined::new(setup, joint, parts))),
+        None => (tiling, Box::new(Sweep::new(setup, parts))),
+    }
+}
+
+/// Passes whose floating-point sums, if they have any, are of `F`.
+fn choose<F: Float>(setup: &mut Setup, recipe: &Recipe) -> Parts {
+    if let Some((rest, impulse)) = Impulse::split(recipe) {
+        let parts =
+            mirror::build(setup, &rest, None).unwrap_or_else(|| terms::build::<F>(setup, &rest));
+        return impulse.add_to::<F>(setup, parts);
+    }
+    let tolerance = fixed::tolerance(&setup.grid, recipe);
+    let special = bytes::build(setup, recipe).or_else(|| mirror::build(setup, recipe, tolerance));
+    special.unwrap_or_else(|| terms::build::<F>(setup, recipe))
 }
 
 /// What a strip's lines may take of the second-level cache.
@@ -43,7 +61,14 @@ const MAX_LINE_BYTES: usize = 32 << 10;
 
 /// The pace of the passes that [`build`] chooses.
 pub(crate) fn pace(grid: &Grid, recipe: &Recipe) -> Pace {
-    let special = bytes::pace(grid, recipe).or_else(|| mirror::pace(grid, recipe));
+    if let Some((rest, _)) = Impulse::split(recipe) {
+        let Pace { read, written } =
+            mirror::pace(grid, &rest, None).unwrap_or_else(|| terms::pace(grid, &rest));
+        let added = Pace { read: 0.5, written: 0.4 }.in_floats(grid, recipe);
+        return Pace { read, written: written + added.read + added.written };
+    }
+    let tolerance = fixed::tolerance(grid, recipe);
+    let special = bytes::pace(grid, recipe).or_else(|| mirror::pace(grid, recipe, tolerance));
     special.unwrap_or_else(|| terms::pace(grid, recipe))
 }
 
@@ -95,8 +120,11 @@ impl Rhythm {
     }
 }
 
-/// What passes take in and give out.
-struct Lines {
+/// Passes, and what they take in and give out.
+struct Parts {
+    tiling: Tiling,
+    passes: Box<dyn Passes>,
+    rhythm: Rhythm,
     /// The pixels that they compute in a line.
     width: usize,
     spans: Spans,
@@ -105,21 +133,6 @@ struct Lines {
     ring_bytes: usize,
     /// The type of the sums, and the factor that they still lack.
     sums: (DType, f64),
-}
-
-/// Sets passes to work on single rows or on joined ones.
-fn worker<P: Passes>(
-    setup: &mut Setup,
-    passes: P,
-    rhythm: Rhythm,
-    lines: Lines,
-) -> Box<dyn Worker> {
-    if let Some(joint) = setup.joint {
-        let joiner = Joiner::new(setup, joint, lines.spans, lines.input, 1.0);
-        return Box::new(Joined::new(setup, joint, (Box::new(passes), joiner, rhythm), &lines));
-    }
-    let reader = Reader::new(setup, lines.spans, setup.grid.x.stride, lines.input, 1.0);
-    Box::new(Sweep::new(setup, lines.width, (passes, reader, rhythm), lines.ring_bytes, lines.sums))
 }
 
 /// What goes into the ring and what is made of it.

@@ -2,12 +2,10 @@
 
 use std::{array, slice};
 
-use faltung_core::DType;
-
 use super::dot::{TALLEST_BLOCK, Target};
 use super::drain::Drain;
 use super::source::{MIN_PREFETCHED, Rows, Source};
-use super::{Passes, Rhythm, Window};
+use super::{Parts, Passes, Rhythm, Window};
 use crate::cost;
 use crate::grid::{Arrays, Grid, Strip, Tile};
 use crate::plan::{Setup, Worker};
@@ -20,8 +18,8 @@ const SPARE_LINES: usize = 32;
 /// A row of fewer bytes is mostly ragged ends.
 const MIN_DRAINED: usize = 1024;
 
-pub(super) struct Sweep<P> {
-    passes: P,
+pub(super) struct Sweep {
+    passes: Box<dyn Passes>,
     reader: Reader,
     rhythm: Rhythm,
     ring: Buffer,
@@ -36,15 +34,19 @@ pub(super) struct Sweep<P> {
     writer: Writer,
 }
 
-impl<P: Passes> Sweep<P> {
-    /// `passes` put lines of `line_bytes` in the ring and make sums of `dtype`, which are then scaled.
-    pub fn new(
-        setup: &mut Setup,
-        strip: usize,
-        (passes, reader, rhythm): (P, Reader, Rhythm),
-        line_bytes: usize,
-        (dtype, scale): (DType, f64),
-    ) -> Self {
+impl Sweep {
+    pub fn new(setup: &mut Setup, parts: Parts) -> Self {
+        let Parts {
+            passes,
+            rhythm,
+            width: strip,
+            spans,
+            input,
+            ring_bytes,
+            sums: (dtype, scale),
+            ..
+        } = parts;
+        let reader = Reader::new(setup, spans, setup.grid.x.stride, input, 1.0);
         let spare = if rhythm.slides { rhythm.window + SPARE_LINES } else { 0 };
         let lines = rhythm.window.next_multiple_of(rhythm.lines_in) + spare;
         let len = strip * setup.grid.channels;
@@ -63,7 +65,7 @@ impl<P: Passes> Sweep<P> {
             passes,
             reader,
             rhythm,
-            ring: setup.space.reserve(lines, line_bytes, 1),
+            ring: setup.space.reserve(lines, ring_bytes, 1),
             lines: setup.space.table::<*mut u8>(2 * lines),
             sums: setup.space.reserve(rhythm.rows_out << u8::from(drains), len, dtype.size()),
             fetches_in_place: rhythm.slides || is_large,
@@ -72,7 +74,7 @@ impl<P: Passes> Sweep<P> {
     }
 }
 
-impl<P: Passes> Worker for Sweep<P> {
+impl Worker for Sweep {
     unsafe fn prepare(&self, grid: &Grid, scratch: Scratch, strip: &Strip) {
         let (table, count) = (scratch.table::<*mut u8>(self.lines), self.ring.rows);
         // SAFETY: all were made for the tiling's strips.
@@ -105,7 +107,8 @@ impl<P: Passes> Worker for Sweep<P> {
             passes.borrows().map(|(block, reach)| unsafe { reader.loan(scratch, block, reach) });
         let loan = loan.unwrap_or_default();
         let rows = Rows::Single(reader);
-        let mut source = Source { grid, scratch, arrays, tile, rows, loan, number, len };
+        let mut source =
+            Source { grid, scratch, arrays, tile, rows, loan, number, top: number, len };
         let wrap = |line: usize| if line >= self.ring.rows { line - self.ring.rows } else { line };
         let block = |first: usize| -> [_; TALLEST_BLOCK] {
             array::from_fn(|row| scratch.row(self.sums, first + row.min(rows_out - 1)))
@@ -127,6 +130,7 @@ impl<P: Passes> Worker for Sweep<P> {
                     passes.fill(&source, &lines[oldest + filled..][..lines_in]);
                     (source.number, filled) = (source.number + rows_in, filled + lines_in);
                 }
+                source.top = top * grid.advance();
                 let height = rows_out.min(tile.rows.end - top);
                 let first = grid.output_row(arrays, tile, top);
                 let output = |row: usize| first.wrapping_offset(pitch.wrapping_mul(row as isize));

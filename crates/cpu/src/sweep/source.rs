@@ -30,7 +30,9 @@ pub(super) struct Source<'a> {
     pub tile: &'a Tile,
     pub rows: Rows<'a>,
     pub loan: Loan,
+    /// The number of the next row, and that of the first in the window.
     pub number: usize,
+    pub top: usize,
     /// The elements to compute in a line.
     pub len: usize,
 }
@@ -72,8 +74,18 @@ impl Source<'_> {
     pub fn ahead<const ROWS: usize>(&self, skipped: usize, count: usize) -> Ahead<ROWS> {
         let Grid { x, input, parts, .. } = self.grid;
         let mut ahead = Ahead::none(self.scratch.start());
-        let is_long = matches!(self.rows, Rows::Single(_)) && self.len >= MIN_PREFETCHED;
-        if input.packed && count > 0 && is_long {
+        if let Rows::Joined { step, end, .. } = self.rows {
+            // What follows the batch in memory is most often the next one, also from plane to plane.
+            let last =
+                self.grid.input_row(self.arrays, self.tile, end - 1).filter(|_| self.grid.is_far());
+            if let Some(last) = last.filter(|_| count > 0) {
+                let first = (self.number - self.top) % step;
+                ahead.size = input.dtype.size() * x.stride / parts;
+                for (row, place) in ahead.rows.iter_mut().enumerate() {
+                    *place = last.wrapping_add((first + row) * self.len * ahead.size);
+                }
+            }
+        } else if input.packed && count > 0 && self.len >= MIN_PREFETCHED {
             let start = (x.position(self.tile.strip.columns.start, 0).max(0) as isize)
                 .wrapping_mul(input.column);
             let halo = x.reach().saturating_mul(input.column as usize).min(MAX_PREFETCHED_HALO);

@@ -7,11 +7,11 @@ use faltung_core::{Algorithm, Recipe};
 use super::dot::{Lane, MAX_ROWS, Target};
 use super::float::{Deliver, Float, Twins};
 use super::stencil::{Rates, Stencil, Table, used};
-use super::{Lines, Passes, Rhythm, Source, Window, worker};
+use super::{Parts, Passes, Rhythm, Source, Window};
 use crate::SimdLevel;
 use crate::cost::Pace;
 use crate::grid::Grid;
-use crate::plan::{Built, Setup};
+use crate::plan::Setup;
 use crate::rows::Spans;
 use crate::scratch::Buffer;
 use crate::vector::{Ahead, VECTORS};
@@ -54,7 +54,7 @@ struct Floats<F: Float> {
     down: Stencil<F>,
 }
 
-pub(super) fn build<F: Float>(setup: &mut Setup, recipe: &Recipe) -> Built {
+pub(super) fn build<F: Float>(setup: &mut Setup, recipe: &Recipe) -> Parts {
     let Grid { y, x, channels, .. } = setup.grid;
     let (level, advance, size) = (setup.level, setup.grid.advance(), size_of::<F>());
     let (terms, twins) = terms(recipe);
@@ -112,8 +112,16 @@ pub(super) fn build<F: Float>(setup: &mut Setup, recipe: &Recipe) -> Built {
         down,
     };
     let (ring_bytes, sums) = (ring_len.saturating_mul(size), (F::DTYPE, recipe.scale));
-    let lines = Lines { width, spans, input: F::DTYPE, ring_bytes, sums };
-    (tiling, worker(setup, passes, rhythm, lines))
+    Parts {
+        tiling,
+        passes: Box::new(passes),
+        rhythm,
+        width,
+        spans,
+        input: F::DTYPE,
+        ring_bytes,
+        sums,
+    }
 }
 
 pub(super) fn pace(grid: &Grid, recipe: &Recipe) -> Pace {

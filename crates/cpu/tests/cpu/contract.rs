@@ -2,7 +2,7 @@
 
 use std::f64::consts::TAU;
 
-use faltung_core::{Border, DType, Method, Mode, Shape};
+use faltung_core::{Border, DType, Kernel, Method, Mode, Shape};
 use faltung_cpu::{Cpu, SimdLevel};
 use faltung_testkit::{Case, Data, Family, Limits, Rng, Weights};
 
@@ -19,6 +19,8 @@ fn random_cases(family: Family, draws: &[(usize, Limits)]) {
 
 const SMALL: Limits = Limits { image: (20, 70), kernel: (7, 7) };
 const LARGE_KERNEL: Limits = Limits { image: (12, 20), kernel: (30, 30) };
+/// Rows too long to be joined, under kernels of some height.
+const LONG: Limits = Limits { image: (14, 900), kernel: (9, 9) };
 const WIDE: Limits = Limits { image: (6, 3000), kernel: (3, 5) };
 
 #[test]
@@ -28,12 +30,12 @@ fn pad() {
 
 #[test]
 fn direct() {
-    random_cases(Family::Dense, &[(600, SMALL), (60, LARGE_KERNEL), (20, WIDE)]);
+    random_cases(Family::Dense, &[(600, SMALL), (60, LARGE_KERNEL), (40, LONG), (20, WIDE)]);
 }
 
 #[test]
 fn separable() {
-    random_cases(Family::Separable, &[(600, SMALL), (60, LARGE_KERNEL), (20, WIDE)]);
+    random_cases(Family::Separable, &[(600, SMALL), (60, LARGE_KERNEL), (40, LONG), (20, WIDE)]);
 }
 
 #[test]
@@ -80,12 +82,14 @@ pub fn make_symmetric(case: &mut Case, rng: &mut Rng) {
 fn direct_on_bytes() {
     changed_cases(Family::Dense, 400, Limits { image: (12, 150), kernel: (6, 6) }, on_bytes);
     changed_cases(Family::Dense, 40, LARGE_KERNEL, on_bytes);
+    changed_cases(Family::Dense, 30, LONG, on_bytes);
 }
 
 #[test]
 fn symmetric_taps() {
     changed_cases(Family::Separable, 500, SMALL, make_symmetric);
     changed_cases(Family::Separable, 40, LARGE_KERNEL, make_symmetric);
+    changed_cases(Family::Separable, 30, LONG, make_symmetric);
 }
 
 #[test]
@@ -96,6 +100,7 @@ fn symmetric_taps_on_bytes() {
     };
     changed_cases(Family::Separable, 400, SMALL, change);
     changed_cases(Family::Separable, 100, LARGE_KERNEL, change);
+    changed_cases(Family::Separable, 30, LONG, change);
 }
 
 #[test]
@@ -212,6 +217,41 @@ fn sums_of_outer_products() {
         }
     }
     assert!(served > 100 * SimdLevel::available().len(), "only {served} cases had a plan");
+}
+
+#[test]
+fn unsharp_masks() {
+    for (count, image) in [(60, (14, 90)), (8, (14, 700))] {
+        changed_cases(Family::Dense, count, Limits { image, kernel: (1, 1) }, |case, rng| {
+            let mask =
+                Kernel::unsharp((0.4 + rng.f64(), 0.4 + 2.0 * rng.f64()), 0.3 + rng.f64()).unwrap();
+            case.weights =
+                Weights::Dense { columns: mask.columns(), weights: mask.weights().collect() };
+            (case.mode, case.anchor, case.method) = (Mode::Same, None, Method::LowRank);
+        });
+    }
+}
+
+/// They are broken into pieces, and so is a long kernel.
+#[test]
+fn transforms_of_single_rows() {
+    changed_cases(Family::Dense, 24, Limits { image: (2, 1), kernel: (1, 400) }, |case, rng| {
+        case.weights = Weights::random(&mut rng.fork(), Family::Dense, (1, rng.usize(2..400)));
+        case.shape = Shape { width: rng.usize(700..2500), ..case.shape }
+            .planes(rng.usize(1..3))
+            .channels(rng.usize(1..3));
+        (case.stride, case.dilation, case.anchor) = ((1, 1), (1, 1), None);
+        (case.mode, case.method) =
+            ([Mode::Same, Mode::Valid, Mode::Full][rng.usize(..3)], Method::Fft);
+    });
+}
+
+/// Short rows are joined in batches.
+#[test]
+fn many_short_rows() {
+    for family in [Family::Dense, Family::Separable, Family::Box] {
+        changed_cases(family, 12, Limits { image: (300, 60), kernel: (7, 7) }, |_, _| {});
+    }
 }
 
 #[test]

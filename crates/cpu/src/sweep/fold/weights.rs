@@ -5,7 +5,6 @@ use faltung_core::{Algorithm, Arithmetic, DType, Recipe};
 use super::bytes::Wide;
 use super::float::HEADROOM;
 use super::{Fold, Taps};
-use crate::grid::Grid;
 use crate::sweep::bytes::Narrow;
 use crate::sweep::fixed::{self, Bounds, Rounding};
 use crate::sweep::float::Float;
@@ -26,12 +25,12 @@ pub(in crate::sweep) enum Folded {
 
 impl Folded {
     /// `None` unless the recipe is separable and an arithmetic serves it on units of `unit` elements.
-    pub fn of(grid: &Grid, recipe: &Recipe, unit: usize) -> Option<Self> {
+    pub fn of(recipe: &Recipe, unit: usize, tolerance: Option<f64>) -> Option<Self> {
         let Algorithm::Separable { column, row } = &recipe.algorithm else { return None };
         let (column, row) = (without_outer_zeros(column), without_outer_zeros(row));
         let symmetric = [column, row].iter().all(|taps| taps.iter().eq(taps.iter().rev()));
         let gain = magnitude(row);
-        let tolerance = fixed::tolerance(grid, recipe).filter(|_| gain.is_normal());
+        let tolerance = tolerance.filter(|_| gain.is_normal());
         let fixed = tolerance.and_then(|tolerance| {
             let passes = [(row, 1.0 / gain), (column, gain * recipe.scale)]
                 .map(|(taps, scale)| Pass::of(taps, scale, symmetric));
