@@ -13,10 +13,11 @@ from faltung._files import imread, imwrite
 from faltung._filters import box, convolve, correlate, gaussian, pad, separable
 from faltung._layer import Conv2d
 from faltung._named import disk, laplace, laplacian_of_gaussian, sobel, unsharp
-from faltung._native import __version__, devices, get_threads, last_plan, set_threads
+from faltung._native import GpuArray, __version__, devices, get_threads, last_plan, set_threads
 
 __all__ = [
     "Conv2d",
+    "GpuArray",
     "__version__",
     "box",
     "convolve",

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from faltung._native import CudaArray
+from faltung._native import CudaArray, GpuArray
 from faltung._options import Array
 
 # DLPack's numbers for kinds of memory, and CUDA's for a stream.
@@ -88,6 +88,19 @@ class Library:
         if not hasattr(x, "__array_namespace__"):
             raise TypeError(f"a {type(x).__name__} offers no way to make another: pass out=")
         return x.__array_namespace__()
+
+
+class _Own(Library):
+    """What `imread` returns on a GPU."""
+
+    def to_numpy(self, x: Array) -> NDArray[Any]:
+        return np.asarray(x)
+
+    def empty(self, like: Array, shape: tuple[int, ...], order: list[int], dtype: str) -> Array:
+        return like._empty(shape, np.dtype(dtype))
+
+    def _namespace(self, x: Array) -> Any:
+        raise TypeError("this takes more than a GpuArray can do: pass torch.from_dlpack(x)")
 
 
 class _Jax(Library):
@@ -191,7 +204,7 @@ class _Torch(Library):
 
 
 _KNOWN = [("torch", "Tensor", _Torch()), ("cupy", "ndarray", _CuPy()), ("jax", "Array", _Jax())]
-_ANY = Library()
+_OWN, _ANY = _Own(), Library()
 
 
 def library_of(x: Array) -> Library | None:
@@ -201,6 +214,8 @@ def library_of(x: Array) -> Library | None:
     for module, kind, library in _KNOWN:
         if isinstance(x, getattr(sys.modules.get(module), kind, ())):
             return library
+    if type(x) is GpuArray:
+        return _OWN
     return _ANY if hasattr(x, "__dlpack__") else None
 
 

@@ -38,5 +38,5 @@ pub use kernel::read_kernel;
 pub use kernel_text::parse_kernel;
 pub use picture::{Header, Metadata, Page, Picture, Resolution, bytes, bytes_mut, full_scale};
 pub use sample::Sample;
-pub use source::{DEFAULT_MAX_PIXELS, Source};
-pub use target::{Band, Encoder, Target};
+pub use source::{DEFAULT_MAX_PIXELS, Source, StoredJpeg};
+pub use target::{Band, Encoder, JpegSettings, Target};

@@ -1,6 +1,6 @@
 //! Turning stored pixels the way that EXIF says they are to be seen.
 
-use faltung_core::Image;
+use faltung_core::{Image, Layout, Strides};
 use rayon::prelude::*;
 
 use crate::picture::{bytes, bytes_mut};
@@ -39,6 +39,18 @@ impl Orientation {
         if let (true, Some(resolution)) = (self.transpose, &mut metadata.resolution) {
             std::mem::swap(&mut resolution.y, &mut resolution.x);
         }
+    }
+
+    /// The stored samples as an upright array, and the offset of its origin among them.
+    pub(crate) fn upright_layout(self, stored: Header) -> Result<(Layout, usize)> {
+        let layout = stored.layout()?;
+        let layout = if self.transpose { layout.transposed() } else { layout };
+        let Strides { row, column, .. } = layout.strides();
+        let (row, column) =
+            (if self.flip_y { -row } else { row }, if self.flip_x { -column } else { column });
+        let strides = Strides { row, column, ..layout.strides() };
+        let layout = Layout::strided(layout.dtype(), layout.shape(), strides)?;
+        Ok((layout, layout.extent().start.unsigned_abs()))
     }
 
     /// `header` is the upright one.

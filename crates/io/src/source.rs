@@ -2,8 +2,9 @@ use std::fs::File;
 use std::io::{BufReader, Cursor, ErrorKind, Read, Seek};
 use std::path::Path;
 
-use faltung_core::Image;
+use faltung_core::{Image, Layout};
 
+use crate::codec::jpeg::Jpeg;
 use crate::codec::{self, Access, Input, Opened, SIGNATURE_LEN};
 use crate::orientation::Orientation;
 use crate::picture::{bytes, bytes_mut};
@@ -20,6 +21,36 @@ pub struct Source {
     loaded: Option<(usize, Image)>,
     /// The row after the last one that the decoder delivered.
     next_row: usize,
+}
+
+/// A JPEG file, for another decoder than this crate's.
+pub struct StoredJpeg<'a> {
+    jpeg: &'a Jpeg,
+    orientation: Orientation,
+}
+
+impl<'a> StoredJpeg<'a> {
+    /// The bytes of the file.
+    pub fn file(&self) -> &'a [u8] {
+        self.jpeg.file()
+    }
+
+    /// The pixels as they are stored, before any orientation.
+    pub const fn header(&self) -> Header {
+        self.jpeg.header
+    }
+
+    /// The stored samples as an upright array, and the offset of its origin among them.
+    pub fn upright(&self) -> Result<(Layout, usize)> {
+        self.orientation.upright_layout(self.header())
+    }
+
+    /// The file up to its end marker, if it is one baseline scan of grey or YCbCr whose codes fill the
+    /// picture exactly. Such a file is safe with a decoder that does not notice damage. Only the first call
+    /// takes time: about a quarter of what decoding does.
+    pub fn verified(&self) -> Option<&'a [u8]> {
+        self.jpeg.verified()
+    }
 }
 
 impl Source {
@@ -66,6 +97,11 @@ impl Source {
     /// At least one. Their EXIF says that they are upright.
     pub fn pages(&self) -> &[Page] {
         &self.file.pages
+    }
+
+    /// `None` for any other format.
+    pub fn as_jpeg(&self) -> Option<StoredJpeg<'_>> {
+        Some(StoredJpeg { jpeg: self.file.decoder.as_jpeg()?, orientation: self.orientations[0] })
     }
 
     /// Decodes a file that has one page.

@@ -5,7 +5,7 @@ use faltung_core::{DType, Image};
 use rayon::prelude::*;
 
 use crate::atomic::Destination;
-use crate::codec::{self, Strips};
+use crate::codec::{self, Output, Strips, jpeg};
 use crate::picture::bytes;
 use crate::{Error, Format, Header, Page, Picture, Result, exif};
 
@@ -98,6 +98,15 @@ pub struct Encoder<'a> {
     pages: Vec<Page>,
 }
 
+/// How a JPEG file is to be encoded.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct JpegSettings {
+    /// From 1 to 100.
+    pub quality: u8,
+    /// Whether colour is stored at half resolution.
+    pub is_subsampled: bool,
+}
+
 /// Rows that are ready to be written.
 pub struct Band(Vec<Vec<u8>>);
 
@@ -130,16 +139,34 @@ impl Encoder<'_> {
     ) -> std::result::Result<(), E> {
         let mut failure = None;
         let sound = bands.map_while(|band| band.map_err(|error| failure = Some(error)).ok());
-        let written = self.write_strips(Strips(&mut sound.flat_map(|band| band.0)));
+        let strips = Strips(&mut sound.flat_map(|band| band.0));
+        let written = self.deliver(|out| codec::write(self.target, &self.pages, strips, out));
         failure.map_or_else(|| Ok(written?), Err)
     }
 
-    fn write_strips(&self, strips: Strips) -> Result<()> {
+    /// What is to be written.
+    pub fn pages(&self) -> &[Page] {
+        &self.pages
+    }
+
+    /// For another JPEG encoder than this crate's; `None` for any other format.
+    pub fn jpeg_settings(&self) -> Option<JpegSettings> {
+        let (quality, color) = (self.target.quality.clamp(1, 100), self.pages[0].header.color);
+        (self.target.format == Format::Jpeg)
+            .then(|| JpegSettings { quality, is_subsampled: jpeg::is_subsampled(color, quality) })
+    }
+
+    /// Writes the file that such an encoder has made of the page's pixels, with the page's metadata.
+    pub fn write_jpeg(&self, file: &[u8]) -> Result<()> {
+        self.deliver(|out| jpeg::write_with_metadata(&self.pages[0], file, out))
+    }
+
+    fn deliver(&self, content: impl FnOnce(&mut dyn Output) -> Result<()>) -> Result<()> {
         if let Some(destination) = &self.target.destination {
-            return destination.write(|out| codec::write(self.target, &self.pages, strips, out));
+            return destination.write(content);
         }
         let mut file = Cursor::new(Vec::new());
-        codec::write(self.target, &self.pages, strips, &mut file)?;
+        content(&mut file)?;
         let mut out = io::stdout().lock();
         Ok(out.write_all(file.get_ref()).and_then(|()| out.flush())?)
     }

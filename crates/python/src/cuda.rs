@@ -21,7 +21,7 @@ pub struct CudaArray {
     half: Option<&'static str>,
     /// The GPU's ordinal.
     #[pyo3(get)]
-    device: usize,
+    pub device: usize,
     /// It is never marked as used, so it gives the array back when it is dropped.
     _capsule: Py<PyCapsule>,
 }

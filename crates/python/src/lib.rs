@@ -6,6 +6,7 @@ mod cuda;
 mod error;
 mod files;
 mod geometry;
+mod gpu_array;
 mod host;
 mod kernel;
 mod known;
@@ -21,9 +22,11 @@ mod _native {
     #[pymodule_export]
     use crate::cuda::{CudaArray, filter_cuda};
     #[pymodule_export]
-    use crate::files::{read_file, write_file};
+    use crate::files::{read_file, write_file, write_jpeg_from_gpu};
     #[pymodule_export]
     use crate::geometry::{Axis, image_axes};
+    #[pymodule_export]
+    use crate::gpu_array::GpuArray;
     #[pymodule_export]
     use crate::host::{filter_host, filter_made};
     #[pymodule_export]

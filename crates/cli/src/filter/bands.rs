@@ -5,6 +5,8 @@ use std::ops::Range;
 use faltung::{Axis, Border, Image, Mode, Pair};
 use faltung_io::{Header, Result, Source, Target, bytes_mut};
 
+use super::spares::Spares;
+
 /// A band this large repays its overheads, and still leaves several for each core in a photograph.
 const BAND_BYTES: usize = 4 << 20;
 
@@ -26,19 +28,13 @@ pub struct Window {
     pub border: Pair<Border>,
 }
 
-/// The positions before and after the image that a range of outputs reads.
-fn overhang(axis: Axis, outputs: Range<usize>) -> (usize, usize) {
-    let Range { start, end } = axis.footprint(outputs);
-    ((-start).max(0) as usize, (end - axis.input as i64).max(0) as usize)
-}
-
 impl Bands {
     pub fn new(input: Header, axes: Pair<Axis>) -> Self {
         let y = axes.y;
         let rows = (BAND_BYTES / input.row_bytes()).max(REACHES * y.reach());
         let height = rows.div_ceil(y.stride).max(1).next_multiple_of(Target::STRIP);
         // The first and the last band must hold all the rows that their borders repeat.
-        let (above, below) = overhang(y, 0..y.output);
+        let (above, below) = y.overhang();
         let leaves_enough = |top: &usize| (y.output - 1 - top) * y.stride >= y.reach();
         let cuts = (height..y.output)
             .step_by(height)
@@ -59,32 +55,30 @@ impl Bands {
     }
 
     fn positions(&self, band: usize) -> Range<i64> {
-        let (Range { start, end }, len) =
-            (self.axes.y.footprint(self.outputs[band].clone()), self.input.height as i64);
         match self.outputs.len() {
-            1 => 0..len,
-            _ if self.wraps() => start..end,
-            _ => start.max(0)..end.min(len),
+            1 => 0..self.input.height as i64,
+            _ => self.axes.y.window(self.outputs[band].clone()).0,
         }
     }
 
     /// `None` for a page in one piece.
     pub fn window(&self, band: usize) -> Option<Window> {
         let Pair { y, x } = self.axes;
-        let rows = if self.wraps() { (0, 0) } else { overhang(y, self.outputs[band].clone()) };
+        let rows = y.window(self.outputs[band].clone()).1.overhang();
         // Columns that a stride skips at the end need no padding, and give no further output.
-        let mode = Mode::Padded(rows, overhang(x, 0..x.output));
+        let mode = Mode::Padded(rows, x.overhang());
         (self.outputs.len() > 1)
             .then_some(Window { mode, border: Pair { y: y.border, x: x.border } })
     }
 
-    /// Reads the bands in order. `shared` carries rows from one to the next, so that each is decoded once.
+    /// Reads the bands in order. `carried` takes rows from one to the next, so that each is decoded once.
     pub fn read(
         &self,
         band: usize,
         source: &mut Source,
         page: usize,
-        shared: &mut Vec<u8>,
+        carried: &mut Vec<u8>,
+        spares: &Spares,
     ) -> Result<Image> {
         if self.outputs.len() == 1 {
             return Ok(source.decode_page(page)?.into_image());
@@ -93,10 +87,11 @@ impl Bands {
             source.allow_any_order(page)?;
         }
         let (Range { start, end }, row_bytes) = (self.positions(band), self.input.row_bytes());
-        let mut image = Header { height: (end - start) as usize, ..self.input }.allocate()?;
+        let mut image =
+            spares.take(Header { height: (end - start) as usize, ..self.input }.layout()?)?;
         let samples = bytes_mut(&mut image)?;
-        samples[..shared.len()].copy_from_slice(shared);
-        let mut done = shared.len();
+        samples[..carried.len()].copy_from_slice(carried);
+        let mut done = carried.len();
         while done < samples.len() {
             let top =
                 (start + (done / row_bytes) as i64).rem_euclid(self.input.height as i64) as usize;
@@ -105,8 +100,8 @@ impl Bands {
             done += len;
         }
         let next = if band + 1 < self.outputs.len() { self.positions(band + 1).start } else { end };
-        shared.clear();
-        shared.extend_from_slice(&samples[(next.min(end) - start) as usize * row_bytes..]);
+        carried.clear();
+        carried.extend_from_slice(&samples[(next.min(end) - start) as usize * row_bytes..]);
         Ok(image)
     }
 }

@@ -6,12 +6,15 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use faltung::{DType, Device, Engine, Image};
-use faltung_io::{Color, Destination, Encoder, Error, Format, Source, Target};
+use faltung::{DType, Device, Engine, Image, Plan};
+use faltung_io::{Color, Destination, Encoder, Error, Format, Page, Source, Target};
+use faltung_nvjpeg::GpuFiles;
 use indicatif::ProgressBar;
 
+use super::budget::Budget;
 use super::page::PagePlan;
-use super::pixels::{Pixels, Planner, Plans};
+use super::pixels::{Pixels, Planner, Shared};
+use super::resident::Resident;
 use super::tasks::{Task, is_pipe};
 use super::{Args, Operation, pipeline};
 
@@ -23,21 +26,33 @@ pub struct Job<'a> {
     pub args: &'a Args,
     pub operation: &'a Operation<'a>,
     pub engine: &'a Engine,
-    pub plans: &'a Plans,
+    pub resident: Option<&'a Resident>,
+    pub shared: &'a Shared,
+    /// The files that may go through the host in bands at one time.
+    pub streams: &'a Budget,
     /// For each file.
     pub threads: usize,
     pub bar: &'a ProgressBar,
 }
 
 impl Job<'_> {
-    /// `advance` is told the share that is done.
-    pub fn run(&self, task: &Task, advance: &mut dyn FnMut(f64)) -> Result<()> {
-        let destination = self.destination(task).with_context(|| writing(task))?;
+    pub fn open(&self, task: &Task) -> Result<Source> {
         let source = match is_pipe(&task.input) {
             true => Source::from_reader(io::stdin().lock(), self.args.max_pixels),
             false => Source::open(&task.input, self.args.max_pixels),
         };
-        let source = source.map_err(|error| reading(task, error))?;
+        source.map_err(|error| reading(task, error))
+    }
+
+    /// Opens the input unless it has been `opened`. `advance` is told the share that is done.
+    pub fn run(
+        &self,
+        task: &Task,
+        opened: Option<Result<Source>>,
+        advance: &mut dyn FnMut(f64),
+    ) -> Result<()> {
+        let destination = self.destination(task).with_context(|| writing(task))?;
+        let mut source = opened.unwrap_or_else(|| self.open(task))?;
         let format = task.format.unwrap_or(source.format());
         let target = destination.map_or(Target::stdout(format), |file| Target::file(file, format));
         let target = target
@@ -62,8 +77,47 @@ impl Job<'_> {
             );
             let _ = self.bar.suspend(|| writeln!(io::stderr(), "{warning}"));
         }
+        let first = pages[0].clone();
         let encoder = target.encoder(pages).map_err(advise).with_context(|| writing(task))?;
+        if let (Some(resident), Some(_)) = (self.resident, source.as_jpeg()) {
+            let work =
+                || self.on_gpu(task, &resident.files, &mut source, &plans[0], (&target, &first));
+            if let Some(outcome) = resident.admit(&plans[0], work) {
+                return outcome.inspect(|()| advance(1.0));
+            }
+            // An attempt that ran out of memory may have used the decoder up.
+            let file = source.as_jpeg().expect("it still is one").file();
+            source = Source::from_reader(file, self.args.max_pixels)?;
+        }
+        let _turn = self.streams.take(1);
         self.stream(task, source, &plans, (&encoder, format), advance)
+    }
+
+    fn on_gpu(
+        &self,
+        task: &Task,
+        files: &GpuFiles,
+        source: &mut Source,
+        plan: &PagePlan,
+        (target, page): (&Target, &Page),
+    ) -> Result<()> {
+        let engine = files.engine();
+        let planner = Planner::new(engine.clone(), engine.device(), self.threads, self.shared);
+        let filter = self.operation.filter().dtype(plan.result.dtype);
+        if self.args.explain {
+            let (summary, _) = planner.plan(filter.clone(), plan.input.layout()?)?;
+            self.explain_plan(task, plan, &summary)?;
+        }
+        let [decoding, encoding] = <[Clock; 2]>::default();
+        let (input, decoder) =
+            decoding.time(|| files.read(source, 0)).map_err(|error| reading(task, error))?;
+        let result = planner.apply_on_device(filter, input).with_context(|| filtering(task))?;
+        let encoder = encoding
+            .time(|| files.write(target, page, result.view()))
+            .with_context(|| writing(task))?;
+        self.explain(task, format_args!(
+            "decoded by {decoder} in {decoding}; filtered, encoded by {encoder} and written in {encoding}\n{files}"
+        ))
     }
 
     fn destination(&self, task: &Task) -> Result<Option<Destination>> {
@@ -94,10 +148,11 @@ impl Job<'_> {
         let planner = &self.planner(task, &plans[0], workers).with_context(|| filtering(task))?;
         let (start, [decoding, computing, encoding]) = (Instant::now(), <[Clock; 3]>::default());
 
-        let mut shared = Vec::new();
+        let (mut carried, spares) = (Vec::new(), &self.shared.spares);
         let inputs = bands.iter().map(|&(page, band)| {
             let PagePlan { bands, number, .. } = &plans[page];
-            let rows = decoding.time(|| bands.read(band, &mut source, *number, &mut shared));
+            let rows =
+                decoding.time(|| bands.read(band, &mut source, *number, &mut carried, spares));
             Ok((page, band, rows.map_err(|error| reading(task, error))?))
         });
         let work = |(page, band, rows): (usize, usize, Image)| {
@@ -109,7 +164,9 @@ impl Job<'_> {
             let result =
                 computing.time(|| pixels.filter(picture)).with_context(|| filtering(task))?;
             let top = plan.bands.outputs[band].start;
-            encoding.time(|| encoder.pack(page, top, &result)).with_context(|| writing(task))
+            let packed = encoding.time(|| encoder.pack(page, top, &result));
+            spares.give(result);
+            packed.with_context(|| writing(task))
         };
         pipeline::run(inputs, workers, work, |results| {
             let results = results.zip(1..).map(|(result, done)| {
@@ -138,17 +195,19 @@ impl Job<'_> {
             let (filter, input) =
                 (self.operation.filter().dtype(first.result.dtype), first.input.layout()?);
             let plan = engine.plan(&filter, input, filter.output_layout(input)?)?;
-            let (name, summary) = (task.input.display(), plan.to_string());
-            self.explain(
-                task,
-                format_args!("{name}: {} to {}\n{}", first.input, first.result, summary.trim_end()),
-            )?;
+            self.explain_plan(task, first, &plan)?;
             if chooses {
                 device = plan.device();
                 engine = Engine::open(device)?;
             }
         }
-        Ok(Planner::new(engine, device, self.threads.div_ceil(workers), self.plans))
+        Ok(Planner::new(engine, device, self.threads.div_ceil(workers), self.shared))
+    }
+
+    fn explain_plan(&self, task: &Task, page: &PagePlan, plan: &Plan) -> Result<()> {
+        let (name, summary) = (task.input.display(), plan.to_string());
+        let PagePlan { input, result, .. } = page;
+        self.explain(task, format_args!("{name}: {input} to {result}\n{}", summary.trim_end()))
     }
 
     fn explain(&self, task: &Task, line: impl Display) -> Result<()> {

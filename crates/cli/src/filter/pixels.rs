@@ -3,21 +3,25 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use faltung::{DType, Device, Element, Engine, Filter, Image, Layout, Plan};
+use faltung::{DType, Device, DeviceImage, Element, Engine, Filter, Image, Layout, Plan};
 use faltung_core::Cache;
 use faltung_io::Picture;
 
 use super::alpha;
 use super::operation::Operation;
+use super::spares::Spares;
 use super::tone::Tone;
 
-/// Bands and files of one size share their plans.
-pub struct Plans(Cache<(Device, usize, Layout, Filter), Arc<Plan>>);
+/// Bands and files of one size share their plans and their memory.
+pub struct Shared {
+    plans: Cache<(Device, usize, Layout, Filter), Arc<Plan>>,
+    pub spares: Spares,
+}
 
-impl Default for Plans {
-    /// A first, a middle and a last band, of colour and of opacity, in two orientations, need twelve.
-    fn default() -> Self {
-        Self(Cache::new(12))
+impl Shared {
+    /// A first, a middle and a last band, of colour and of opacity, in two orientations, need twelve plans.
+    pub fn new(threads: usize) -> Self {
+        Self { plans: Cache::new(12), spares: Spares::new(threads) }
     }
 }
 
@@ -25,21 +29,32 @@ pub struct Planner<'a> {
     engine: Engine,
     device: Device,
     threads: usize,
-    plans: &'a Plans,
+    shared: &'a Shared,
 }
 
 impl<'a> Planner<'a> {
-    pub fn new(engine: Engine, device: Device, threads: usize, plans: &'a Plans) -> Self {
-        Self { engine: engine.threads(threads), device, threads, plans }
+    pub fn new(engine: Engine, device: Device, threads: usize, shared: &'a Shared) -> Self {
+        Self { engine: engine.threads(threads), device, threads, shared }
+    }
+
+    /// With the output's layout.
+    pub fn plan(&self, filter: Filter, input: Layout) -> Result<(Arc<Plan>, Layout)> {
+        let output = filter.output_layout(input)?;
+        let key = (self.device, self.threads, input, filter.clone());
+        let make = || self.engine.plan(&filter, input, output).map(|plan| (Arc::new(plan), 1));
+        Ok((self.shared.plans.get_or_make(key, make)?, output))
+    }
+
+    pub fn apply_on_device(&self, filter: Filter, input: DeviceImage) -> Result<DeviceImage> {
+        let (plan, layout) = self.plan(filter, input.layout())?;
+        let mut result = self.engine.allocate(layout)?;
+        plan.run_on_device(input.view(), result.view_mut())?;
+        Ok(result)
     }
 
     pub fn apply(&self, filter: Filter, input: &Image) -> Result<Image> {
-        let layout = filter.output_layout(input.layout())?;
-        let key = (self.device, self.threads, input.layout(), filter.clone());
-        let make =
-            || self.engine.plan(&filter, input.layout(), layout).map(|plan| (Arc::new(plan), 1));
-        let plan = self.plans.0.get_or_make(key, make)?;
-        let mut result = Image::zeros(layout)?;
+        let (plan, layout) = self.plan(filter, input.layout())?;
+        let mut result = self.shared.spares.take(layout)?;
         plan.run(input.view(), result.view_mut())?;
         Ok(result)
     }
@@ -71,7 +86,9 @@ impl Pixels<'_> {
         let (color, image) = (picture.header().color, picture.into_image());
         let cval = self.tone.enter_constant(self.operation.cval());
         let mut result = if self.tone.changes_nothing() && !self.operation.is_gradient() {
-            self.apply(&image, cval, self.dtype)?
+            let result = self.apply(&image, cval, self.dtype)?;
+            self.planner.shared.spares.give(image);
+            result
         } else {
             let image = if self.tone.is_linear() { self.tone.enter_all(&image)? } else { image };
             self.tone.leave_all::<W>(&self.apply(&image, cval, W::DTYPE)?, self.dtype)?

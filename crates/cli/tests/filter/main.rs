@@ -1,6 +1,7 @@
 //! The command, run as a user runs it, on files that the tests make.
 
 mod files;
+mod gpu;
 
 use std::fs;
 use std::path::PathBuf;

@@ -38,6 +38,10 @@ pub(crate) trait Decoder: Send {
     /// Fills a buffer with whole rows from `top` on, as they are stored, before any orientation. The
     /// samples are interleaved, and in native byte order.
     fn read(&mut self, page: usize, top: usize, samples: &mut [u8]) -> Result<()>;
+
+    fn as_jpeg(&self) -> Option<&jpeg::Jpeg> {
+        None
+    }
 }
 
 /// A file that has been read but for its pixels.

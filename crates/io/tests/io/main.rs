@@ -2,6 +2,7 @@
 
 mod formats;
 mod fuzzed;
+mod jpeg;
 mod kernel_text;
 mod metadata;
 mod reading;

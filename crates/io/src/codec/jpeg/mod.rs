@@ -1,8 +1,11 @@
 mod scan;
 mod tables;
 mod transform;
+mod verify;
 
+use std::cell::OnceCell;
 use std::ops::Range;
+use std::sync::Arc;
 
 use faltung_core::DType;
 use jpeg_encoder::{
@@ -18,10 +21,13 @@ use super::{Access, Decoder, Input, Opened, Output, Strips, in_memory};
 use crate::{Color, Error, Format, Header, Metadata, Page, Resolution, Result, Target};
 
 const BASELINE_FRAME: u8 = 0xC0;
+const HUFFMAN_TABLES: u8 = 0xC4;
 const FIRST_RESTART: u8 = 0xD0;
 const END_OF_IMAGE: u8 = 0xD9;
 const START_OF_SCAN: u8 = 0xDA;
+const QUANTIZATION_TABLES: u8 = 0xDB;
 const JFIF: u8 = 0xE0;
+const APPLICATION_DATA: std::ops::RangeInclusive<u8> = JFIF..=0xEF;
 
 /// Up to this quality, colour is stored at half resolution.
 const SUBSAMPLED_QUALITY: u8 = 90;
@@ -29,19 +35,44 @@ const SUBSAMPLED_QUALITY: u8 = 90;
 /// An 8x8 block takes at least one bit, and at the sparsest sampling stands for 4x8x8 pixels.
 const MOST_PIXELS_PER_BYTE: usize = 8 * 4 * 64;
 
-struct Jpeg {
-    decoder: JpegDecoder<ZCursor<Vec<u8>>>,
-    header: Header,
-    file_len: usize,
+pub(crate) struct Jpeg {
+    decoder: JpegDecoder<ZCursor<Content>>,
+    /// Before any orientation.
+    pub header: Header,
+    content: Content,
+    verified_len: OnceCell<Option<usize>>,
+}
+
+#[derive(Clone)]
+struct Content(Arc<Vec<u8>>);
+
+impl AsRef<[u8]> for Content {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl Jpeg {
+    pub(crate) fn file(&self) -> &[u8] {
+        &self.content.0
+    }
+
+    /// The file up to its end marker, if it is one whole baseline scan of grey or YCbCr.
+    pub(crate) fn verified(&self) -> Option<&[u8]> {
+        let space = self.decoder.input_colorspace();
+        let is_plain = matches!(space, Some(ColorSpace::Luma | ColorSpace::YCbCr));
+        let verify = || is_plain.then(|| verify::sound_len(self.file(), self.header))?;
+        Some(&self.file()[..(*self.verified_len.get_or_init(verify))?])
+    }
 }
 
 pub(super) fn open(reader: Box<dyn Input>) -> Result<Opened> {
-    let content = in_memory(reader)?;
-    let (resolution, file_len) = (resolution(&content), content.len());
+    let content = Content(Arc::new(in_memory(reader)?));
+    let resolution = resolution(&content.0);
     let options = DecoderOptions::default().set_max_width(usize::MAX).set_max_height(usize::MAX);
     // Stray bytes between header segments are common and harmless.
     let lenient = options.set_strict_mode(false);
-    let mut decoder = JpegDecoder::new_with_options(ZCursor::new(content), lenient);
+    let mut decoder = JpegDecoder::new_with_options(ZCursor::new(content.clone()), lenient);
     decoder.decode_headers().map_err(decoding_error)?;
     let (color, space) = match decoder.input_colorspace() {
         Some(ColorSpace::Luma) => (Color::Gray, ColorSpace::Luma),
@@ -54,7 +85,8 @@ pub(super) fn open(reader: Box<dyn Input>) -> Result<Opened> {
     let header = Header { height, width, dtype: DType::U8, color };
     let (icc, exif) = (decoder.icc_profile(), decoder.exif().cloned());
     let page = (header, Metadata { icc, exif, resolution, ..Metadata::default() });
-    Ok(Opened::single(Format::Jpeg, Access::Forward, page, Jpeg { decoder, header, file_len }))
+    let jpeg = Jpeg { decoder, header, content, verified_len: OnceCell::new() };
+    Ok(Opened::single(Format::Jpeg, Access::Forward, page, jpeg))
 }
 
 fn decoding_error(error: DecodeErrors) -> Error {
@@ -65,9 +97,13 @@ fn decoding_error(error: DecodeErrors) -> Error {
 }
 
 impl Decoder for Jpeg {
+    fn as_jpeg(&self) -> Option<&Self> {
+        Some(self)
+    }
+
     fn read(&mut self, _: usize, top: usize, samples: &mut [u8]) -> Result<()> {
         // For a progressive file, the decoder would clear gigabytes before it noticed.
-        if self.header.height * self.header.width / MOST_PIXELS_PER_BYTE > self.file_len {
+        if self.header.height * self.header.width / MOST_PIXELS_PER_BYTE > self.file().len() {
             return Err(Error::damaged(format!("it is too short to be {}", self.header)));
         }
         let row_bytes = self.header.row_bytes();
@@ -91,16 +127,19 @@ impl Decoder for Jpeg {
     }
 }
 
-/// Where the contents of the header segments with this marker lie.
-fn segments(file: &[u8], wanted: u8) -> impl Iterator<Item = Range<usize>> {
+/// The marker of each header segment, and where its content claims to lie.
+fn all_segments(file: &[u8]) -> impl Iterator<Item = (u8, Range<usize>)> {
     let mut at = 2;
-    let all = std::iter::from_fn(move || {
+    std::iter::from_fn(move || {
         let &[0xFF, marker, high, low] = file.get(at..at + 4)? else { return None };
         let start = at + 4;
         at += 2 + usize::from(u16::from_be_bytes([high, low]));
         Some((marker, start..at))
-    });
-    all.filter_map(move |(marker, content)| (marker == wanted).then_some(content))
+    })
+}
+
+fn segments(file: &[u8], wanted: u8) -> impl Iterator<Item = Range<usize>> {
+    all_segments(file).filter_map(move |(marker, content)| (marker == wanted).then_some(content))
 }
 
 fn resolution(file: &[u8]) -> Option<Resolution> {
@@ -112,7 +151,7 @@ fn resolution(file: &[u8]) -> Option<Resolution> {
     (unit != 0 || x != y).then_some(Resolution { y, x, is_ratio: unit == 0 })
 }
 
-fn is_subsampled(color: Color, quality: u8) -> bool {
+pub(crate) fn is_subsampled(color: Color, quality: u8) -> bool {
     color == Color::Rgb && quality <= SUBSAMPLED_QUALITY
 }
 
@@ -138,6 +177,19 @@ pub(super) fn write(
         out.write_all(&strip?)?;
     }
     Ok(out.write_all(&[0xFF, END_OF_IMAGE])?)
+}
+
+/// Writes another encoder's `file`, with the page's metadata in place of its own.
+pub(crate) fn write_with_metadata(page: &Page, file: &[u8], out: &mut dyn Output) -> Result<()> {
+    let metadata_end = |file| {
+        let first = all_segments(file).find(|(marker, _)| !APPLICATION_DATA.contains(marker));
+        let missing = || Error::unsupported("the encoder's result is no JPEG file");
+        first.map(|(_, content)| content.start - 4).ok_or_else(missing)
+    };
+    let own = file_header(page.header, &page.metadata, Target::DEFAULT_QUALITY)
+        .map_err(Error::unsupported)?;
+    out.write_all(&own[..metadata_end(&own)?])?;
+    Ok(out.write_all(&file[metadata_end(file)?..])?)
 }
 
 /// All that precedes the pixels: the start of a file of one pixel, with the true size put in.

@@ -1,9 +1,6 @@
 //! The tables that a file's header declares, in the form in which a scan is encoded with them.
 
-use super::{BASELINE_FRAME, START_OF_SCAN, segments};
-
-const HUFFMAN_TABLES: u8 = 0xC4;
-const QUANTIZATION_TABLES: u8 = 0xDB;
+use super::{BASELINE_FRAME, HUFFMAN_TABLES, QUANTIZATION_TABLES, START_OF_SCAN, segments};
 
 /// For each symbol, its code and that code's length.
 pub type Codes = [(u32, u32); 256];
@@ -32,7 +29,7 @@ pub fn components(header: &[u8]) -> Option<Vec<Component>> {
 }
 
 /// A table gives how many codes have each length, and then the symbols in the order of their codes.
-fn canonical_codes(table: &[u8]) -> Codes {
+pub fn canonical_codes(table: &[u8]) -> Codes {
     let (mut codes, mut code, mut symbols) = ([(0, 0); 256], 0, table[16..].iter());
     for (len, &count) in (1..).zip(&table[..16]) {
         for &symbol in symbols.by_ref().take(count.into()) {
