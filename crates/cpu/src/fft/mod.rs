@@ -136,7 +136,7 @@ impl<T: Real> Fft<T> {
         grid.channels = shape.channels;
         grid.input.packed &= layers == 1;
         grid.output.packed &= layers == 1 && x.phases == 1;
-        grid.output.column *= if x.step > 1 { x.phases as isize } else { 1 };
+        grid.output.column *= x.phases as isize;
 
         setup.streams = problem.output().shape().len() * grid.output.dtype.size() >= STREAMED_BYTES;
 

@@ -232,3 +232,11 @@ fn a_spectrum_that_cannot_be_had_is_an_error() {
         assert!(matches!(result, Err(Error::OutOfMemory(_))), "{result:?}");
     });
 }
+
+/// Each tile then holds one output of one of the dilation's phases.
+#[test]
+fn a_stride_may_be_wider_than_a_tile_of_a_dilated_kernel() {
+    let weights = Weights::random(&mut Rng::with_seed(1), Family::Dense, (3, 3));
+    let case = Case::new(DType::F32, Shape::new(5, 9000), weights);
+    check(&Cpu::new(), &Case { stride: (1, 1025), dilation: (1, 2), method: Method::Fft, ..case });
+}
