@@ -25,7 +25,7 @@ impl Pass {
 
 impl Scheduler<'_> {
     pub(super) fn box_sums(self, mut pass: Pass) -> Result<Schedule> {
-        if self.recipe.exact && pass.sums == DType::F32 {
+        if self.recipe.exact && pass.sums == DType::F32 && pass.input.layout.dtype().is_integer() {
             // Integer sums spare the conversion of every input.
             pass.sums = DType::I32;
         }

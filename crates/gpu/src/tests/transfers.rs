@@ -1,6 +1,6 @@
 //! Device memory, and host arrays on their way to it and back.
 
-use faltung_core::{Border, DType, Error, Filter, Layout, Problem, Shape};
+use faltung_core::{Border, DType, Error, Filter, Layout, Method, Problem, Shape};
 use faltung_testkit::{Arrangement, Case, Weights};
 
 use super::{REAL, check_from_host, devices, small_target};
@@ -76,5 +76,21 @@ fn an_array_of_another_device_or_shape_is_refused() {
     {
         let error = plan.run_on_device(input.unwrap().view(), output.view_mut()).unwrap_err();
         assert!(error.to_string().contains(cause), "{error}");
+    }
+}
+
+/// Such an image is widened on its way to the device.
+#[test]
+fn a_host_array_may_have_a_constant_that_its_type_cannot_hold() {
+    let sizes = [(1, 3, 2), (3, 3, 1), (5, 5, 2), (20, 31, 1)];
+    for (i, (rows, columns, stride)) in sizes.into_iter().enumerate() {
+        let case = Case {
+            border: (Border::Constant, Border::Constant),
+            cval: -1.0,
+            stride: (stride, stride),
+            method: Method::Box,
+            ..Case::new(DType::U8, Shape::new(40, 48), Weights::mean(rows, columns))
+        };
+        devices(i).iter().for_each(|gpu| check_from_host(gpu, &case));
     }
 }
