@@ -11,8 +11,8 @@ use crate::{Color, Error, Format, Header, Page, Result, Sample};
 
 /// NumPy's own limit on the text of a header.
 const MOST_HEADER_BYTES: u32 = 10_000;
-/// Enough for a record within a record.
-const MOST_NESTING: usize = 6;
+/// The characters that parsing it may visit: the longest header with records in records, or a short one far deeper.
+const MOST_PARSING: usize = 1 << 20;
 
 struct Npy {
     reader: Box<dyn Input>,
@@ -63,25 +63,26 @@ pub fn read_npy_header(mut reader: impl Read) -> Result<NpyHeader> {
 
 /// The time of npyz's parser doubles with each level of brackets, and it multiplies a shape's sides unchecked.
 fn require_modest(mut text: &str) -> Option<()> {
-    let (mut depth, mut elements) = (0_usize, 1_u64);
+    let (mut depth, mut elements, mut effort) = (0_usize, 1_u64, 0);
     while let Some(at) = text.find(|mark| "{[()]},:'\"".contains(mark)) {
         match text[..at].trim() {
             "" | "True" | "False" => {}
             side => elements = elements.checked_mul(side.parse::<u64>().ok()?.max(1))?,
         }
         let mark = char::from(text.as_bytes()[at]);
+        let before = text.len();
         text = &text[at + 1..];
         match mark {
             '{' if depth > 0 => return None,
-            '{' | '[' | '(' => {
-                (depth, elements) = ((depth < MOST_NESTING).then_some(depth + 1)?, 1)
-            }
+            '{' | '[' | '(' => (depth, elements) = (depth + 1, 1),
             '}' | ']' | ')' => depth = depth.checked_sub(1)?,
             ',' | ':' => {}
             quote => text = text.split_once(quote).filter(|(name, _)| !name.ends_with('\\'))?.1,
         }
+        effort += (before - text.len()) << depth;
+        (effort <= MOST_PARSING).then_some(())?;
     }
-    Some(())
+    (depth == 0).then_some(())
 }
 
 impl Page {

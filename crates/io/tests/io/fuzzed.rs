@@ -16,6 +16,7 @@ fn an_absurd_npy_header_is_refused() {
     assert!(decode(&[shaped("(1, 2)"), vec![7, 8]].concat()).is_ok());
     for file in [
         npy(&"[".repeat(60)),
+        npy(&format!("{}{}", "[".repeat(60), "]".repeat(60))),
         npy(&"[')', ".repeat(60)),
         npy(&r"['\')', ".repeat(60)),
         shaped("(4294967296, 4294967296)"),
@@ -29,8 +30,9 @@ fn an_absurd_npy_header_is_refused() {
 
 #[test]
 fn a_npy_header_may_describe_nested_records() {
-    let file =
-        npy("{'descr': [('a(', [('b', '<f4', (2, 3))])], 'fortran_order': False, 'shape': (), }\n");
+    let file = npy(
+        "{'descr': [('a(', [('b', [('c', [('d', '<f4', (2, 3))])])])], 'fortran_order': False, 'shape': (), }\n",
+    );
     assert_eq!(read_npy_header(&file[..]).unwrap().dtype().num_bytes(), Some(24));
 }
 
