@@ -6,6 +6,10 @@ use crate::Case;
 use crate::array::indices;
 
 fn source(mut position: i64, len: i64, border: Border) -> Option<usize> {
+    if !matches!(border, Border::Constant | Border::Nearest) {
+        // A multiple of every period, so that the walk home is short.
+        position %= 2 * len * (len - 1).max(1);
+    }
     while !(0..len).contains(&position) {
         let left = position < 0;
         position = match border {

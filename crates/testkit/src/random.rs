@@ -154,6 +154,30 @@ impl Case {
         }
     }
 
+    /// A call with a small image and a small result, but with steps and margins up to the limits and past them.
+    pub fn random_extreme(rng: &mut Rng) -> Self {
+        let family = pick(rng, &Family::ALL);
+        let case = Self::random(rng, family, Limits { image: (9, 40), kernel: (4, 4) });
+        let mut huge = || {
+            let size = (1_usize << rng.u32(8..=40)) + rng.usize(..3) - 1;
+            if rng.bool() { size } else { rng.usize(1..3) }
+        };
+        let [stride, dilation, rows, columns] = [(); 4].map(|()| (huge(), huge()));
+        let (taps_y, taps_x) = case.weights.size();
+        let reach = ((taps_y - 1) * dilation.0, (taps_x - 1) * dilation.1);
+        let (mode, margin) = match rng.u8(..3) {
+            0 => (Mode::Same, (0, 0)),
+            1 => (Mode::Full, reach),
+            _ => (
+                Mode::Padded((rows.0 + reach.0, rows.1), (columns.0, columns.1 + reach.1)),
+                (rows.0 + rows.1, columns.0 + columns.1),
+            ),
+        };
+        let stride = (stride.0.max(margin.0 / 9), stride.1.max(margin.1 / 9));
+        let method = pick(rng, &[case.method, Method::Auto, Method::Auto, Method::Fft]);
+        Self { mode, stride, dilation, method, anchor: None, ..case }
+    }
+
     /// A valid call that draws on every option, forced to the family's method.
     pub fn random(rng: &mut Rng, family: Family, limits: Limits) -> Self {
         let (height, width) = size(rng, limits.image);

@@ -4,6 +4,7 @@ use faltung::{
     Border, DType, Device, Engine, Error, Filter, Image, Kernel, Layout, Method, Mode, Result,
     Shape, Strides, View, ViewMut,
 };
+use faltung_testkit::{Case, Rng};
 
 use crate::engines;
 
@@ -99,4 +100,28 @@ fn bad_names() {
     assert_names("u64".parse::<DType>(), &["u64", "i32"]);
     assert_names("gpu".parse::<Device>(), &["cuda:N"]);
     assert_names(Engine::open(Device::Cuda(99)), &["GPU"]);
+}
+
+#[test]
+fn enormous_steps_and_margins_give_the_right_result_or_an_error() {
+    for engine in engines() {
+        let is_computed = |&seed: &u64| {
+            let case = Case::random_extreme(&mut Rng::with_seed(seed));
+            match engine.plan(&case.filter(), case.input().layout, case.blank_output().layout) {
+                // A GPU's transforms also compute what a stride skips.
+                Ok(plan)
+                    if plan.device() != Device::Cpu && plan.recipe().expected_seconds() > 3e-5 =>
+                {
+                    return false;
+                }
+                Ok(plan) => {
+                    case.check(|_, input, output| plan.run(input.view(), output.view_mut()))
+                }
+                Err(Error::Invalid(_)) => return false,
+                Err(error) => panic!("{error}: {case:?}"),
+            }
+            true
+        };
+        assert!((0..300).filter(is_computed).count() > 50);
+    }
 }
