@@ -1,7 +1,7 @@
 use std::fmt;
 use std::ops::Range;
 
-use crate::{DType, Error, Result, require};
+use crate::{DType, Error, Result, require, strided};
 
 /// The size of a stack of images: planes of rows of pixels of channels.
 ///
@@ -141,23 +141,9 @@ impl Layout {
         self.rearranged(Shape { planes, height, width, channels }, strides)
     }
 
-    /// The dimensions by falling stride. Those whose stride says nothing keep their places.
     fn memory_order(&self) -> [usize; 4] {
-        let (sides, steps) = (self.shape.to_array(), self.strides.to_array());
-        let mut order = [0, 1, 2, 3];
-        let mut places = [0; 4];
-        let mut telling = 0;
-        for dimension in order {
-            if sides[dimension] > 1 && steps[dimension] != 0 {
-                places[telling] = dimension;
-                telling += 1;
-            }
-        }
-        let mut sorted = places;
-        sorted[..telling].sort_by_key(|&dimension| std::cmp::Reverse(steps[dimension].abs()));
-        for (&place, dimension) in places[..telling].iter().zip(sorted) {
-            order[place] = dimension;
-        }
+        let mut order = [0; 4];
+        strided::memory_order(&self.shape.to_array(), &self.strides.to_array(), &mut order);
         order
     }
 
@@ -210,41 +196,28 @@ impl Layout {
 
     /// The offsets, in elements from the origin, between which every element lies.
     pub fn extent(&self) -> Range<isize> {
-        if self.shape.is_empty() {
-            return 0..0;
-        }
-        let mut extent = 0..1;
-        for (side, step) in self.shape.to_array().into_iter().zip(self.strides.to_array()) {
-            let reach = (side as isize - 1) * step;
-            extent = extent.start + reach.min(0)..extent.end + reach.max(0);
-        }
-        extent
+        let Range { start, end } = self.addresses(0, 1);
+        start as isize..end as isize
+    }
+
+    fn addresses(&self, origin: u64, size: usize) -> Range<i128> {
+        strided::addresses(origin, size, &self.shape.to_array(), &self.strides.to_array())
     }
 
     /// Whether this array at address `origin` and `other` at `other_origin` may share bytes.
     pub fn may_overlap(&self, origin: u64, other: &Self, other_origin: u64) -> bool {
-        let bytes = |layout: &Self, origin: u64| {
-            let address = |offset| origin as i128 + offset as i128 * layout.dtype.size() as i128;
-            address(layout.extent().start)..address(layout.extent().end)
-        };
-        let (own, other) = (bytes(self, origin), bytes(other, other_origin));
-        own.start.max(other.start) < own.end.min(other.end)
+        let own = self.addresses(origin, self.dtype.size());
+        strided::overlap(own, other.addresses(other_origin, other.dtype.size()))
     }
 
     /// Fails unless every index has an element of its own, as an output needs.
     pub fn require_distinct_elements(&self) -> Result<()> {
-        let (sides, steps) = (self.shape.to_array(), self.strides.to_array());
-        let mut dimensions = [0, 1, 2, 3].map(|i| (steps[i].unsigned_abs(), sides[i]));
-        dimensions.sort_unstable();
-        let mut covered = 1;
-        for (step, side) in dimensions.into_iter().filter(|&(_, side)| side > 1) {
-            require!(
-                step >= covered,
-                "the output overlaps itself: its shape is {} and its strides are {steps:?}",
-                self.shape
-            );
-            covered += step * (side - 1);
-        }
+        let steps = self.strides.to_array();
+        require!(
+            strided::has_distinct_elements(&self.shape.to_array(), &steps),
+            "the output overlaps itself: its shape is {} and its strides are {steps:?}",
+            self.shape
+        );
         Ok(())
     }
 

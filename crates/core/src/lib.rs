@@ -20,6 +20,7 @@ pub mod planner;
 mod problem;
 mod recipe;
 pub mod spectral;
+pub mod strided;
 mod view;
 
 pub use border::{Border, Fold};

@@ -1,9 +1,7 @@
 //! Arrays of any number of dimensions, wherever their memory is.
 
-use std::cmp::Reverse;
-use std::ops::Range;
-
 use faltung::DType;
+use faltung_core::strided;
 use smallvec::SmallVec;
 
 use crate::error::{Result, invalid};
@@ -42,14 +40,8 @@ impl Array {
 
     /// The dimensions as they lie in memory, outermost first. Those whose strides say nothing stay in place.
     pub fn order(&self) -> Dims<usize> {
-        let mut order: Dims<usize> = (0..self.shape.len()).collect();
-        let telling = |&axis: &usize| self.shape[axis] > 1 && self.strides[axis] != 0;
-        let places: Dims<usize> = order.iter().copied().filter(telling).collect();
-        let mut sorted = places.clone();
-        sorted.sort_by_key(|&axis| Reverse(self.strides[axis].unsigned_abs()));
-        for (place, axis) in places.into_iter().zip(sorted) {
-            order[place] = axis;
-        }
+        let mut order = Dims::from_elem(0, self.shape.len());
+        strided::memory_order(&self.shape, &self.strides, &mut order);
         order
     }
 
@@ -62,19 +54,11 @@ impl Array {
         self.len() == 0 || steps.try_fold(1, packed).is_some()
     }
 
-    fn bytes(&self) -> Range<i128> {
-        let (origin, size) = (i128::from(self.address), self.dtype.size() as i128);
-        let mut bytes = origin..origin + size;
-        for (&side, &stride) in self.shape.iter().zip(&self.strides) {
-            let reach = (side as i128 - 1) * stride as i128 * size;
-            bytes = bytes.start + reach.min(0)..bytes.end + reach.max(0);
-        }
-        bytes
-    }
-
     pub fn may_overlap(&self, other: &Self) -> bool {
-        let (own, others) = (self.bytes(), other.bytes());
-        self.len() > 0 && other.len() > 0 && own.start < others.end && others.start < own.end
+        let addresses = |array: &Self| {
+            strided::addresses(array.address, array.dtype.size(), &array.shape, &array.strides)
+        };
+        strided::overlap(addresses(self), addresses(other))
     }
 
     /// Fails unless this array can take a result of the given shape.
@@ -85,13 +69,8 @@ impl Array {
                 self.shape
             ));
         }
-        let mut covered = 1;
-        for axis in self.order().into_iter().rev().filter(|&axis| shape[axis] > 1) {
-            let stride = self.strides[axis].unsigned_abs();
-            if stride < covered && self.len() > 0 {
-                return invalid("out overlaps itself: some of its elements share memory");
-            }
-            covered = covered.saturating_add(stride.saturating_mul(shape[axis] - 1));
+        if !strided::has_distinct_elements(shape, &self.strides) {
+            return invalid("out overlaps itself: some of its elements share memory");
         }
         Ok(())
     }

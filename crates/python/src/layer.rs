@@ -8,6 +8,7 @@ use faltung::{
     Conv2d, Device, DeviceView, DeviceViewMut, LayerPlan, Layout, Padding, Pair, Real, Shape,
     Value, bf16, f16,
 };
+use faltung_core::Cache;
 use numpy::prelude::*;
 use numpy::{PyArray1, PyReadonlyArray1, PyReadonlyArray4};
 use pyo3::prelude::*;
@@ -37,8 +38,6 @@ macro_rules! with_value {
 
 /// The input's shape, the device, its stream and the threads.
 type Request = ([usize; 4], Device, Option<usize>, usize);
-/// A plan with what it was made for, and its description.
-type Entry = (Request, Arc<LayerPlan>, Arc<str>);
 
 /// Weights, options and the plans of recent calls.
 #[pyclass(frozen, module = "faltung._native")]
@@ -46,8 +45,8 @@ pub struct Layer {
     layer: Conv2d,
     /// Where host arrays are computed.
     device: Device,
-    /// Newest first.
-    plans: Mutex<Vec<Entry>>,
+    /// Each with its description.
+    plans: Cache<Request, (Arc<LayerPlan>, Arc<str>)>,
 }
 
 fn narrowed<T: Value>(shape: [usize; 4], weight: &[f32], bias: Option<&[f32]>) -> Result<Conv2d> {
@@ -114,7 +113,7 @@ impl Layer {
             }
         }
         layer.check_options()?;
-        Ok(Self { layer, device, plans: Mutex::default() })
+        Ok(Self { layer, device, plans: Cache::new(RECENT_PLANS) })
     }
 
     /// The input's shape, if the engine can take the arrays as they are. Fails if their shapes or sizes do not suit.
@@ -129,22 +128,16 @@ impl Layer {
     }
 
     fn plan(&self, py: Python<'_>, request: Request) -> Result<Arc<LayerPlan>> {
-        let mut plans = lock(py, &self.plans);
-        if let Some(index) = plans.iter().position(|entry| entry.0 == request) {
-            plans[..=index].rotate_right(1);
-        } else {
-            drop(plans);
-            let (shape, device, stream, threads) = request;
+        let (shape, device, stream, threads) = request;
+        let (plan, description) = self.plans.get_or_make(request, || -> Result<_> {
             let plan = py.detach(|| {
                 plans::engine(device, stream, threads)?.plan_layer(&self.layer, shape)
             })?;
             let description = plan.to_string().into();
-            plans = lock(py, &self.plans);
-            plans.insert(0, (request, Arc::new(plan), description));
-            plans.truncate(RECENT_PLANS);
-        }
-        LAST_PLAN.set(Some(plans[0].2.clone()));
-        Ok(plans[0].1.clone())
+            Ok(((Arc::new(plan), description), 1))
+        })?;
+        LAST_PLAN.set(Some(description));
+        Ok(plan)
     }
 }
 
