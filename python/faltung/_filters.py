@@ -31,7 +31,8 @@ def correlate(x: Array, kernel: Array, **options: Unpack[Options]) -> Array:
             "interpolate": NaNs are left out, and the other weights rescaled to the same sum.
         dtype: The type of the result; by default that of `out`, or else that of `x`.
         out: Where to put the result. It may overlap `x`, or be `x`.
-        method: "auto", "direct", "separable" or "box". One that cannot serve is an error.
+        method: "auto", "direct", "separable", "box", "lowrank" or "fft". One that cannot serve
+            the kernel is an error.
         device: "cpu", "cuda", "cuda:N", "vm" or "auto". By default, where the data is.
 
     >>> correlate([[0, 0, 1, 0, 0]], [[1, 2]])
