@@ -3,6 +3,7 @@
 import gc
 import resource
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -90,8 +91,9 @@ def test_a_full_gpu():
     room, filling = torch.empty(x.size // 2, device="cuda"), []
     try:
         for bits in range(36, 19, -1):
-            while torch.cuda.mem_get_info()[0] > (1 << bits) + (8 << 20):
-                filling.append(torch.empty(1 << bits, dtype=torch.uint8, device="cuda"))
+            with suppress(torch.OutOfMemoryError):
+                while True:
+                    filling.append(torch.empty(1 << bits, dtype=torch.uint8, device="cuda"))
         with pytest.raises(MemoryError):
             faltung.Conv2d(noise(64, 1, 1, 1), device="cuda")(x[None, None, :2000])
         del room
