@@ -88,7 +88,7 @@ impl Target {
             metadata.exif = metadata.exif.as_deref().and_then(|old| exif::updated(old, *header));
             metadata.wide_integer.take_if(|_| header.dtype != DType::F64);
         }
-        Ok(Encoder { target: self, pages })
+        Ok(Encoder { target: self, pages, least_strips: 1 })
     }
 }
 
@@ -96,6 +96,8 @@ impl Target {
 pub struct Encoder<'a> {
     target: &'a Target,
     pages: Vec<Page>,
+    /// The fewest strips of a band that are handed to a thread.
+    least_strips: usize,
 }
 
 /// How a JPEG file is to be encoded.
@@ -111,6 +113,12 @@ pub struct JpegSettings {
 pub struct Band(Vec<Vec<u8>>);
 
 impl Encoder<'_> {
+    /// Keeps [`pack`](Self::pack) on the thread that calls it, which is faster when every core has a band.
+    #[must_use]
+    pub fn on_calling_thread(self) -> Self {
+        Self { least_strips: usize::MAX, ..self }
+    }
+
     /// Does the part of the work that any thread can do, in any order. A band starts at a multiple of
     /// [`Target::STRIP`], and ends at one or with the page.
     pub fn pack(&self, page: usize, top: usize, rows: &Image) -> Result<Band> {
@@ -128,6 +136,7 @@ impl Encoder<'_> {
 
     fn pack_bytes(&self, page: &Page, samples: &[u8]) -> Result<Band> {
         let strips = samples.par_chunks(Target::STRIP * page.header.row_bytes());
+        let strips = strips.with_min_len(self.least_strips);
         strips.map(|strip| codec::pack(self.target, page, strip)).collect::<Result<_>>().map(Band)
     }
 

@@ -90,7 +90,7 @@ impl Job<'_> {
             source = Source::from_reader(file, self.args.max_pixels)?;
         }
         let _turn = self.streams.take(1);
-        self.stream(task, source, &plans, (&encoder, format), advance)
+        self.stream(task, source, &plans, (encoder, format), advance)
     }
 
     fn on_gpu(
@@ -136,7 +136,7 @@ impl Job<'_> {
         task: &Task,
         mut source: Source,
         plans: &[PagePlan],
-        (encoder, format): (&Encoder, Format),
+        (encoder, format): (Encoder, Format),
         advance: &mut dyn FnMut(f64),
     ) -> Result<()> {
         let pages = plans.iter().enumerate();
@@ -146,6 +146,7 @@ impl Job<'_> {
         let largest = plans.iter().map(band_memory).max().unwrap_or(1);
         let workers = self.threads.min(bands.len()).min(BAND_MEMORY / largest).max(1);
         let planner = &self.planner(task, &plans[0], workers).with_context(|| filtering(task))?;
+        let encoder = &if workers == self.threads { encoder.on_calling_thread() } else { encoder };
         let (start, [decoding, computing, encoding]) = (Instant::now(), <[Clock; 3]>::default());
 
         let (mut carried, spares) = (Vec::new(), &self.shared.spares);
