@@ -46,7 +46,7 @@ pub fn run(
         engine,
         resident: resident.as_ref(),
         shared: &Shared::new(threads),
-        streams: &Budget::new(workers),
+        on_host: &Budget::new(workers),
         threads: threads.div_ceil(workers),
         bar: &bar,
     };

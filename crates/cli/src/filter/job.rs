@@ -28,8 +28,8 @@ pub struct Job<'a> {
     pub engine: &'a Engine,
     pub resident: Option<&'a Resident>,
     pub shared: &'a Shared,
-    /// The files that may go through the host in bands at one time.
-    pub streams: &'a Budget,
+    /// The files whose pixels may be on the host at one time.
+    pub on_host: &'a Budget,
     /// For each file.
     pub threads: usize,
     pub bar: &'a ProgressBar,
@@ -89,7 +89,7 @@ impl Job<'_> {
             let file = source.as_jpeg().expect("it still is one").file();
             source = Source::from_reader(file, self.args.max_pixels)?;
         }
-        let _turn = self.streams.take(1);
+        let _turn = self.on_host.take(1);
         self.stream(task, source, &plans, (encoder, format), advance)
     }
 
@@ -101,6 +101,7 @@ impl Job<'_> {
         plan: &PagePlan,
         (target, page): (&Target, &Page),
     ) -> Result<()> {
+        let _turn = (!files.has_nvjpeg()).then(|| self.on_host.take(1));
         let engine = files.engine();
         let planner = Planner::new(engine.clone(), engine.device(), self.threads, self.shared);
         let filter = self.operation.filter().dtype(plan.result.dtype);

@@ -66,11 +66,7 @@ impl Resident {
         };
         let files = GpuFiles::new(&engine).hardware(hardware);
         let workers = if hardware { HARDWARE_WORKERS } else { threads };
-        (args.device != Device::Auto || files.has_nvjpeg()).then(|| Self {
-            files,
-            workers,
-            memory: Budget::new(GPU_MEMORY),
-        })
+        Some(Self { files, workers, memory: Budget::new(GPU_MEMORY) })
     }
 
     /// Waits for a page's share of memory, and runs `work`. `None` if the page has to go in bands.
