@@ -8,6 +8,7 @@ use crate::grid::{Grid, Side};
 use crate::long_rows::Steps;
 use crate::plan::oriented;
 use crate::rows::{Joiner, Joint};
+use crate::uncopied::Uncopied;
 use crate::vector::VECTORS;
 use crate::{Cpu, boxed, fft, sweep};
 
@@ -25,6 +26,16 @@ const CORE_BANDWIDTH: f64 = 100e9;
 /// The cores that it takes to saturate the memory.
 const MEMORY_CORES: f64 = 6.0;
 
+/// How a method that sweeps down strips gets its input.
+pub(crate) enum Feed {
+    /// In lines of one row,
+    Rows,
+    /// in lines of many,
+    Joined(Joint),
+    /// or where it lies.
+    Uncopied(Uncopied),
+}
+
 impl Costs for Cpu {
     /// The thread count scales every candidate by the same law, which keeps their order.
     fn seconds(&self, problem: &Problem, candidate: &Recipe) -> f64 {
@@ -40,10 +51,10 @@ impl Costs for Cpu {
     }
 }
 
-/// The seconds that a recipe would take one thread, and how rows are joined for that.
-pub(crate) fn alone(cpu: &Cpu, problem: &Problem, recipe: &Recipe) -> (f64, Option<Joint>) {
-    let (compute, memory, joint) = one_core(cpu, problem, recipe);
-    (compute + memory, joint)
+/// The seconds that a recipe would take one thread, and how it gets its input for that.
+pub(crate) fn alone(cpu: &Cpu, problem: &Problem, recipe: &Recipe) -> (f64, Feed) {
+    let (compute, memory, feed) = one_core(cpu, problem, recipe);
+    (compute + memory, feed)
 }
 
 /// How many threads so many seconds of work are worth.
@@ -100,39 +111,41 @@ pub(crate) fn conversion(grid: &Grid, side: Side, sums: DType) -> f64 {
 }
 
 /// The seconds that one core spends computing, and moving the arrays, which is the same for every recipe.
-fn one_core(cpu: &Cpu, problem: &Problem, recipe: &Recipe) -> (f64, f64, Option<Joint>) {
+fn one_core(cpu: &Cpu, problem: &Problem, recipe: &Recipe) -> (f64, f64, Feed) {
     let (input, output) = (problem.input(), problem.output());
     let bytes = output.shape().len() as f64 * (input.dtype().size() + output.dtype().size()) as f64;
     let memory = bytes / CORE_BANDWIDTH;
-    let (compute, joint) = match recipe.algorithm {
-        Algorithm::SeparableFft { .. } => (f64::INFINITY, None),
-        _ if output.shape().is_empty() => (0.0, None),
-        Algorithm::Copy => (0.0, None),
+    let (compute, feed) = match recipe.algorithm {
+        Algorithm::SeparableFft { .. } => (f64::INFINITY, Feed::Rows),
+        _ if output.shape().is_empty() => (0.0, Feed::Rows),
+        Algorithm::Copy => (0.0, Feed::Rows),
         Algorithm::Fft { .. } => {
             let whole = fft::seconds(problem, recipe, cpu.level());
             let seconds =
                 Steps::best(cpu, problem, recipe, whole).map_or(whole, |steps| steps.seconds);
-            ((seconds - memory).max(0.0), None)
+            ((seconds - memory).max(0.0), Feed::Rows)
         }
         _ => in_strips(cpu, problem, recipe),
     };
-    (compute, memory, joint)
+    (compute, memory, feed)
 }
 
-/// The seconds of computing for the methods that sweep down strips, with rows joined if that is quicker.
-fn in_strips(cpu: &Cpu, problem: &Problem, recipe: &Recipe) -> (f64, Option<Joint>) {
+/// The seconds of computing for the methods that sweep down strips, with the quickest feed.
+fn in_strips(cpu: &Cpu, problem: &Problem, recipe: &Recipe) -> (f64, Feed) {
     let grid = &Grid::new(problem).with_long_rows();
     let recipe = &*oriented(recipe, grid);
-    let (plane, joint) = if recipe.algorithm == Algorithm::Box {
-        (boxed::nanoseconds(grid, problem, recipe, cpu.level().bytes() as f64 / 4.0), None)
+    let (plane, feed) = if recipe.algorithm == Algorithm::Box {
+        (boxed::nanoseconds(grid, problem, recipe, cpu.level().bytes() as f64 / 4.0), Feed::Rows)
     } else {
         let pace = sweep::pace(grid, recipe);
-        let single = row_by_row(cpu, grid, recipe, pace);
         let joined = Joint::new(grid, cpu.level().bytes())
-            .map(|joint| (joined(cpu, grid, joint, pace), Some(joint)));
-        joined.filter(|&(joined, _)| joined < single).unwrap_or((single, None))
+            .map(|joint| (joined(cpu, grid, joint, pace), Feed::Joined(joint)));
+        let uncopied = Uncopied::new(cpu.level(), grid, recipe)
+            .map(|cover| (cover.nanoseconds(grid), Feed::Uncopied(cover)));
+        let single = (row_by_row(cpu, grid, recipe, pace), Feed::Rows);
+        joined.into_iter().chain(uncopied).fold(single, |a, b| if b.0 < a.0 { b } else { a })
     };
-    (1e-9 * plane * grid.planes.div_ceil(grid.group) as f64, joint)
+    (1e-9 * plane * grid.planes.div_ceil(grid.group) as f64, feed)
 }
 
 /// The input rows that a plane reads, if it starts so many times.
@@ -168,13 +181,15 @@ fn joined(cpu: &Cpu, grid: &Grid, joint: Joint, Pace { read, written }: Pace) ->
     let row_read = read * vectors + 1.5 + 0.6 * Joiner::moves(cpu.level(), grid, joint);
     row_read * rows_read(grid, batches)
         + (written * vectors + 1.0 + stored) * rows as f64
-        + 150.0 * batches as f64
+        + (50.0 + 100.0 * grid.advance() as f64) * batches as f64
 }
 
 /// The nanoseconds for a plane whose rows are not.
 fn row_by_row(cpu: &Cpu, grid: &Grid, recipe: &Recipe, Pace { read, written }: Pace) -> f64 {
     // What a row costs however short it is.
     let row = if matches!(recipe.algorithm, Algorithm::Direct { .. }) { 24.0 } else { 36.0 };
+    let row =
+        row + if grid.x.stride > 1 { 12.0 * grid.x.stride.min(grid.x.taps) as f64 } else { 0.0 };
     let (read, written) = (read + gathering(grid, grid.x.stride), written + scattering(grid));
     let rows_read = rows_read(grid, grid.phases.count);
     let block = VECTORS * cpu.level().bytes() / 4;

@@ -83,8 +83,11 @@ impl Phases {
     }
 }
 
-/// A row of fewer elements costs more to start than to compute, so longer ones are gathered from elsewhere.
-const SHORT_ROW: usize = 8;
+/// A row of fewer bytes fills no vector even when it is joined, so an image of so many rows is read down its columns.
+const THIN_ROW: usize = 16;
+const TALL: usize = 256;
+/// A plane with rows of fewer elements costs more to start than to compute.
+const SHORT_ROW: usize = 16;
 /// The planes that make up one row of a stack of small images.
 const GROUP: usize = 16;
 
@@ -153,9 +156,10 @@ impl Grid {
             }
         }
 
-        let is_short = x.output * channels < SHORT_ROW;
-        let transposed = is_short && y.output >= 32 * SHORT_ROW;
-        let group = if is_short && !transposed && planes >= GROUP { GROUP } else { 1 };
+        let len = x.output * channels;
+        let transposed = len.saturating_mul(self.input.dtype.size()) < THIN_ROW && y.output >= TALL;
+        let is_small = len < SHORT_ROW && y.output < 4 * SHORT_ROW;
+        let group = if is_small && planes >= GROUP { GROUP } else { 1 };
         if transposed {
             (y, x) = (x, y);
         }

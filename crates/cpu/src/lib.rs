@@ -30,6 +30,7 @@ mod scratch;
 mod stop;
 mod sweep;
 mod tiling;
+mod uncopied;
 mod vector;
 
 use faltung_core::{Problem, Result, planner};

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use faltung_core::{Algorithm, Arithmetic, Problem, Recipe, Result, View, ViewMut};
 
 use crate::copy::Copier;
+use crate::cost::Feed;
 use crate::grid::{Arrays, Grid, Strip, Tile};
 use crate::long_rows::{LongRows, Steps};
 use crate::missing::Division;
@@ -43,7 +44,9 @@ pub(crate) struct Setup {
     pub space: Space,
     /// Whether to write the output past the cache.
     pub streams: bool,
+    /// The threads that are worth using while they are awake, and those that are worth waking.
     pub threads: usize,
+    pub woken: usize,
     /// What the work is expected to take one thread.
     seconds: f64,
     /// The rule for the writer, where missing pixels are interpolated.
@@ -57,7 +60,7 @@ impl Setup {
         Tiling::new(&self.grid, wishes, self.threads, self.seconds)
     }
 
-    /// Bands of whole rows, for a method that joins them.
+    /// Bands of whole rows, for a method that takes them so.
     pub fn bands(&self, block_rows: usize) -> Tiling {
         let extra_rows = self.grid.y.taps as f64 * 0.6;
         self.tiling(Wishes { columns: None, block_rows, extra_rows, extra_columns: 0.0 })
@@ -66,10 +69,7 @@ impl Setup {
 
 /// A worker with its tiles.
 struct Strips {
-    /// Its threads are those that are worth using while they are awake.
     setup: Setup,
-    /// The threads that are worth waking.
-    woken: usize,
     tiling: Tiling,
     worker: Box<dyn Worker>,
 }
@@ -92,7 +92,8 @@ pub struct Plan {
 
 impl Plan {
     pub(crate) fn new(cpu: &Cpu, problem: Problem, recipe: Recipe) -> Result<Self> {
-        let (seconds, joint) = cost::alone(cpu, &problem, &recipe);
+        let (seconds, feed) = cost::alone(cpu, &problem, &recipe);
+        let joint = if let Feed::Joined(joint) = feed { Some(joint) } else { None };
         let threads = cost::threads(cpu, seconds);
         let division = problem
             .interpolates()
@@ -106,7 +107,8 @@ impl Plan {
             level: cpu.level(),
             space: Space::default(),
             streams: cost::streams(&problem, &recipe, threads),
-            threads,
+            threads: cost::threads_awake(cpu, seconds),
+            woken: threads,
             seconds,
         };
         let work = match &recipe.algorithm {
@@ -125,14 +127,14 @@ impl Plan {
             }
             _ => {
                 let mut setup = setup(Grid::new(&problem).with_long_rows());
-                setup.threads = cost::threads_awake(cpu, seconds);
                 let recipe = oriented(&recipe, &setup.grid);
-                let (tiling, worker) = match recipe.algorithm {
-                    Algorithm::Copy => Copier::build(&mut setup),
-                    Algorithm::Box => boxed::build(&mut setup, &problem, &recipe)?,
+                let (tiling, worker) = match (&recipe.algorithm, feed) {
+                    (Algorithm::Copy, _) => Copier::build(&mut setup),
+                    (Algorithm::Box, _) => boxed::build(&mut setup, &problem, &recipe)?,
+                    (_, Feed::Uncopied(cover)) => cover.build(&mut setup),
                     _ => sweep::build(&mut setup, &recipe),
                 };
-                Work::Strips(Box::new(Strips { setup, woken: threads, tiling, worker }))
+                Work::Strips(Box::new(Strips { setup, tiling, worker }))
             }
         };
         Ok(Self { problem, recipe, work, large_scratch: Mutex::default() })
@@ -210,7 +212,7 @@ impl Strips {
     /// # Safety
     /// The arrays have the grid's layouts.
     unsafe fn run(&self, arrays: &Arrays, kept: &Mutex<Vec<u8>>, stop: &Stop) -> Result<()> {
-        let Self { setup: Setup { grid, space, threads, .. }, woken, tiling, worker } = self;
+        let Self { setup: Setup { grid, space, threads, woken, .. }, tiling, worker } = self;
         let seats = tiling.count.min(*threads);
         // Many small tiles are claimed several at a time.
         let batch = (tiling.count / (32 * seats)).max(1);

@@ -36,6 +36,8 @@ const GRAIN: usize = 64;
 const ROW_OVERHEAD: f64 = 96.0;
 /// What a row loses when two threads that work side by side fight over the cache lines where they meet.
 const SEAM_SECONDS: f64 = 150e-9;
+/// To claim a tile and to set about it.
+const START_SECONDS: f64 = 300e-9;
 /// A run can be stopped only between tiles, so none should take longer than this,
 const TILE_SECONDS: f64 = 0.05;
 /// unless that makes its band shorter than so many times what starting it costs.
@@ -76,8 +78,9 @@ impl Tiling {
             let seam = if side_by_side { SEAM_SECONDS / seconds_per_element } else { 0.0 };
             let overhead = wishes.extra_columns + (ROW_OVERHEAD + seam) / grid.channels as f64;
             let tile = (tiling.band as f64 + wishes.extra_rows) * (tiling.strip as f64 + overhead);
+            let start = START_SECONDS / seconds_per_element / grid.channels as f64;
             // Threads start and run unevenly, so some wait for part of a tile at the end.
-            tile * (tiling.count.div_ceil(threads) as f64 + 0.4)
+            (tile + start) * (tiling.count.div_ceil(threads) as f64 + 0.4)
         };
         let mut best = fewest.clone();
         let factors: &[usize] =

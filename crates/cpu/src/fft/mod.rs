@@ -117,6 +117,7 @@ struct Fft<T> {
     layers: usize,
     choice: Choice,
     schedule: Schedule,
+    woken: usize,
     kernel: Kernel,
     pipeline: Pipeline<T>,
     spectrum: Arc<Spectrum>,
@@ -168,6 +169,7 @@ impl<T: Real> Fft<T> {
             layers,
             choice,
             schedule,
+            woken: setup.woken,
             kernel: kernel.clone(),
             pipeline,
             retry,
@@ -257,7 +259,7 @@ impl<T: Real> Convolver for Fft<T> {
                     .flatten()
                     .for_each(|writer| writer.prepare(&self.grid, seat, &strip));
             }
-            self.schedule.run(&|team, tiles| {
+            self.schedule.run(self.woken, &|team, tiles| {
                 let ordinary = &mut Ordinary::new(image, self.grid.planes);
                 let tiles = tiles.take_while(|_| stop.allows(team.number));
                 let places = tiles.filter_map(|index| self.place(*arrays, *scratch, team, index));

@@ -12,7 +12,7 @@ const NEAR: f64 = 700e3;
 const FAR: f64 = 12e6;
 
 /// A tiling must not depend on the thread count, so it is chosen for one core and for these.
-const TWO_CORES: Cores = Cores { count: 2, weight: 0.4, seconds: 30e-6 };
+const TWO_CORES: Cores = Cores { count: 2, weight: 0.4, seconds: 12e-6 };
 const MANY_CORES: Cores = Cores { count: 16, weight: 0.2, seconds: 1e-3 };
 /// The share of the spectrum's making that counts against each run.
 const COLD_SHARE: f64 = 0.3;

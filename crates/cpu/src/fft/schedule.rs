@@ -44,10 +44,11 @@ impl Shift {
         })
     }
 
-    fn run(&self, work: &Work) {
+    fn run(&self, woken: usize, work: &Work) {
         let (teams, next) = (AtomicUsize::new(1), AtomicUsize::new(self.tiles.start));
         // Those who come too late to lead a team return to the pool, and are then awake to join one.
-        pool::share(if self.teams == 1 { 1 } else { self.teams * self.size }, &|seat| {
+        let seats = if self.teams == 1 { 1 } else { self.teams * self.size };
+        pool::share_in_series(woken, seats, &|seat| {
             let number = if seat == 0 { 0 } else { teams.fetch_add(1, Ordering::Relaxed) };
             if number < self.teams {
                 let claims = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
@@ -98,11 +99,11 @@ impl Schedule {
     }
 
     /// Hands each tile to one call of `work`. Calls that overlap in time have different seats and slots. The
-    /// calling thread leads team 0.
-    pub fn run(&self, work: &Work) {
+    /// calling thread leads team 0. So many threads are worth being `woken`.
+    pub fn run(&self, woken: usize, work: &Work) {
         self.shifts
             .iter()
             .filter(|shift| !shift.tiles.is_empty())
-            .for_each(|shift| shift.run(work));
+            .for_each(|shift| shift.run(woken, work));
     }
 }

@@ -246,6 +246,17 @@ fn transforms_of_single_rows() {
     });
 }
 
+/// With sums of the output's type, they go straight from row to row.
+#[test]
+fn low_kernels_to_floats() {
+    changed_cases(Family::Dense, 300, Limits { image: (11, 70), kernel: (3, 5) }, |case, rng| {
+        let dtype = if case.input.0 == DType::F64 { DType::F64 } else { DType::F32 };
+        let plain = Case::new(case.input.0, case.shape, case.weights.clone());
+        (case.input, case.output, case.stride) = (plain.input, (dtype, plain.output.1), (1, 1));
+        case.cval = f64::from(rng.u8(..100));
+    });
+}
+
 /// Short rows are joined in batches.
 #[test]
 fn many_short_rows() {

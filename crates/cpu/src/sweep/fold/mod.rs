@@ -95,7 +95,7 @@ impl<F: Fold> Taps<F> {
 
     /// Whether [`sweep`](Self::sweep) has a loop for just this count.
     pub const fn is_unrolled(&self) -> bool {
-        F::UNROLLS && matches!(self.count, 3..=17) && self.count % 2 == 1
+        F::UNROLLS && matches!(self.count, 5..=17) && self.count % 2 == 1
     }
 
     /// For each of `blocks`, calls `deliver` with the sums `[output][place]` over the inputs
@@ -148,7 +148,7 @@ impl<F: Fold> Taps<F> {
             };
         }
         // SAFETY: the caller's promise; `new` has made that many weights.
-        unsafe { by_count!(3 5 7 9 11 13 15 17) }
+        unsafe { by_count!(5 7 9 11 13 15 17) }
     }
 }
 
