@@ -18,6 +18,7 @@ Way: TypeAlias = Callable[[Array, Array], Call]
 
 _FLOAT_DEPTHS = {"float32": cv2.CV_32F, "float64": cv2.CV_64F}
 _MOST_SPLIT_PLANES = 16
+_MOST_CHANNELS = 128
 
 
 def contenders(workload: Workload) -> Iterator[Contender]:
@@ -40,6 +41,26 @@ def contenders(workload: Workload) -> Iterator[Contender]:
         call = _on_planes(plain, ways["OpenCV"], *stacks)
         merged = image.in_own_axes(results.transpose(0, 2, 3, 1))
         yield Contender("OpenCV planar", [call], lambda: merged, "reflect101", plain)
+    if image.planes > 1:
+        yield _planes_as_channels(plain, ways["OpenCV"], x)
+
+
+def _planes_as_channels(workload: Workload, way: Way, x: Array) -> Contender:
+    """Few calls for a stack of planes. It is spared rearranging them."""
+    count, height, width, channels = x.shape
+    group = min(count, _MOST_CHANNELS // channels)
+    sources = [
+        np.ascontiguousarray(part.transpose(1, 2, 0, 3)).reshape(1, height, width, -1)
+        for part in np.split(x, range(group, count, group))
+    ]
+    targets = [np.ones(source.shape, workload.output_type) for source in sources]
+    call = in_turn(list(map(partial(_on_planes, workload, way), sources, targets)))
+
+    def result() -> Array:
+        joined = np.concatenate(targets, axis=3).reshape(height, width, count, channels)
+        return np.asarray(workload.image.in_own_axes(joined.transpose(2, 0, 1, 3)))
+
+    return Contender("OpenCV stacked", [call], result, "reflect101", workload)
 
 
 def _on_planes(workload: Workload, way: Way, x: Array, out: Array) -> Call:
