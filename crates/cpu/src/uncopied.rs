@@ -205,40 +205,47 @@ impl<T: Element + Into<F>, F: Float> Typed<T, F> {
         values
     }
 
-    /// Computes the vector at element `x` of each of a block's rows, from the `input` of a column in a line.
+    /// Computes `N` vectors from element `x` on in each of a block's rows. `input` takes a column with its index, a
+    /// line, and the element of a vector.
     #[inline(always)]
-    unsafe fn vectors<S: Simd>(
+    unsafe fn vectors<S: Simd, const N: usize>(
         &self,
         simd: S,
         rows: [*mut u8; ROWS],
         x: usize,
-        input: impl Fn(usize, &Column, usize) -> F::Native<S>,
+        input: impl Fn((usize, &Column), usize, usize) -> F::Native<S>,
     ) {
-        let mut sums = [F::Native::<S>::splat(simd, F::default()); ROWS];
-        for (index, (column, weights)) in self.cover.columns.iter().zip(&self.weights).enumerate() {
+        let mut sums = [[F::Native::<S>::splat(simd, F::default()); N]; ROWS];
+        let element = |vector: usize| x + vector * F::Native::<S>::LEN;
+        for (column, weights) in self.cover.columns.iter().enumerate().zip(&self.weights) {
             // With the taps known, only the lines that they need are loaded.
             macro_rules! by_taps {
                 ($($used:literal)+) => {
-                    match column.used {
+                    match column.1.used {
                         $($used => by_taps!(@lines $used, 0 1 2 3 4 5),)+
                         _ => {}
                     }
                 };
                 (@lines $used:literal, $($line:literal)+) => {{$(
-                        let value = input(index, column, $line);
+                    for vector in 0..N {
+                        let value = input(column, $line, element(vector));
                         for tap in 0..TAPS {
                             let row = usize::wrapping_sub($line, tap);
                             if $used >> tap & 1 == 1 && row < ROWS {
-                                sums[row] = value.mul_add(F::Native::<S>::splat(simd, weights[tap]), sums[row]);
+                                let weight = F::Native::<S>::splat(simd, weights[tap]);
+                                sums[row][vector] = value.mul_add(weight, sums[row][vector]);
                             }
                         }
+                    }
                 )+}};
             }
             by_taps!(1 2 3 4 5 6 7);
         }
-        for (sum, row) in sums.into_iter().zip(rows) {
-            // SAFETY: the promise of `compute`; the cover keeps each vector within its row.
-            unsafe { store(one_nan::<S, F>(sum), row.add(x * size_of::<F>())) };
+        for (sums, row) in sums.into_iter().zip(rows) {
+            for (vector, sum) in sums.into_iter().enumerate() {
+                // SAFETY: the promise of `compute`; the cover keeps each vector within its row.
+                unsafe { store(one_nan::<S, F>(sum), row.add(element(vector) * size_of::<F>())) };
+            }
         }
     }
 
@@ -271,23 +278,33 @@ impl<T: Element + Into<F>, F: Float> Typed<T, F> {
             }
             // SAFETY: the promise of `compute`. Each line is one of the input's rows, or as long as one.
             unsafe {
-                for x in (0..*count).map(|vector| start + vector * F::Native::<S>::LEN) {
-                    self.vectors(
-                        simd,
-                        rows,
-                        x,
-                        #[inline(always)]
-                        |_, column, line| Self::load(simd, own[line], x as isize + column.offset),
-                    );
+                macro_rules! inside {
+                    ($vectors:literal, $first:expr) => {
+                        self.vectors::<S, $vectors>(
+                            simd,
+                            rows,
+                            start + $first * F::Native::<S>::LEN,
+                            #[inline(always)]
+                            |(_, column), line, x| {
+                                Self::load(simd, own[line], x as isize + column.offset)
+                            },
+                        )
+                    };
+                }
+                for pair in 0..count / 2 {
+                    inside!(2, 2 * pair);
+                }
+                if count % 2 == 1 {
+                    inside!(1, count - 1);
                 }
                 for (edge, &x) in edges.iter().enumerate() {
                     let picks = picks.as_ptr().add(edge * columns.len());
-                    self.vectors(
+                    self.vectors::<S, 1>(
                         simd,
                         rows,
                         x,
                         #[inline(always)]
-                        |column, _, line| {
+                        |(column, _), line, _| {
                             let Pick { order, first, second } = &*picks.add(column);
                             let first: S::u8s =
                                 recast(Self::load(simd, own[line], *first as isize));

@@ -56,6 +56,41 @@ pub(crate) unsafe fn store<S: Simd, V: SimdBase<S>>(vector: V, to: *mut u8) {
     unsafe { to.cast::<V::Array>().write(vector.to_array()) }
 }
 
+/// Stores the bytes of `vector` that are not `kept`.
+///
+/// # Safety
+/// A whole vector at `to` is this thread's own.
+#[inline(always)]
+pub(crate) unsafe fn store_some<S: Simd, V: SimdBase<S, Element = u8>>(
+    vector: V,
+    kept: V::Mask,
+    to: *mut u8,
+) {
+    // SAFETY: the caller's promise; the width of the level's vectors tells which level it is.
+    unsafe {
+        // Loading what is kept would wait for any store that overlaps it.
+        #[cfg(target_arch = "x86_64")]
+        match (S::u8s::LEN, V::LEN, !kept.to_bitmask()) {
+            (64, 64, stored) => {
+                return _mm512_mask_storeu_epi8(
+                    to.cast(),
+                    stored,
+                    std::mem::transmute_copy(&vector),
+                );
+            }
+            (64, 16, stored) => {
+                return _mm_mask_storeu_epi8(
+                    to.cast(),
+                    stored as u16,
+                    std::mem::transmute_copy(&vector),
+                );
+            }
+            _ => {}
+        }
+        store(kept.select(load::<S, V>(vector.token(), to), vector), to);
+    }
+}
+
 /// The starts of blocks of `width` that cover `0..len`, which is at least one block. The last overlaps the
 /// one before it, which is far faster than a scalar tail.
 #[inline(always)]

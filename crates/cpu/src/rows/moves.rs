@@ -11,7 +11,7 @@ use crate::SimdLevel;
 use crate::convert::fill;
 use crate::level::vectorized;
 use crate::scratch::LINE;
-use crate::vector::{load, load_some, store};
+use crate::vector::{load, load_some, store, store_some};
 
 const NARROW_VECTOR: usize = 16;
 /// Marks the bytes of an order that are to keep what the line holds.
@@ -141,32 +141,18 @@ impl Moves {
                 for (each, order) in self.moves.iter().zip(&self.orders) {
                     let (order, wanted) = (load::<S, $vector>(simd, order.0.as_ptr()), each.wanted);
                     let kept = order.simd_eq(KEEP);
-                    if each.blends {
-                        self.repeat(
-                            each,
-                            rows,
-                            lines,
-                            #[inline(always)]
-                            |from, to| {
-                                let moved =
-                                    load_some::<S, $vector>(simd, from, wanted).swizzle_dyn(order);
-                                store(kept.select(load::<S, $vector>(simd, to), moved), to);
-                            },
-                        );
-                    } else {
-                        self.repeat(
-                            each,
-                            rows,
-                            lines,
-                            #[inline(always)]
-                            |from, to| {
-                                store(
-                                    load_some::<S, $vector>(simd, from, wanted).swizzle_dyn(order),
-                                    to,
-                                );
-                            },
-                        );
-                    }
+                    let blends = each.blends;
+                    self.repeat(
+                        each,
+                        rows,
+                        lines,
+                        #[inline(always)]
+                        |from, to| {
+                            let moved =
+                                load_some::<S, $vector>(simd, from, wanted).swizzle_dyn(order);
+                            if blends { store_some(moved, kept, to) } else { store(moved, to) }
+                        },
+                    );
                 }
             };
         }
