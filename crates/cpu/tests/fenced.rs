@@ -5,7 +5,7 @@ use std::alloc::{GlobalAlloc, Layout};
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use faltung_core::{Error, Problem};
+use faltung_core::{Axis, Error, Image, LayerProblem, Problem};
 use faltung_cpu::{Cpu, SimdLevel};
 use faltung_testkit::layer::LayerCase;
 use faltung_testkit::{Array, Case, Family, Limits, Rng};
@@ -113,6 +113,47 @@ fn enormous_steps_and_margins_are_computed_or_refused() {
         });
     }
     assert!(computed.into_inner() as u64 > SEEDS / 2);
+}
+
+/// A window's outputs may start far inside its input, or beyond it.
+#[test]
+fn parts_of_a_problem_stay_inside_their_arrays() {
+    for seed in 0..SEEDS / 2 {
+        let (rng, limits) =
+            (&mut Rng::with_seed(seed), Limits { image: (30, 200), kernel: (7, 7) });
+        let case = match seed % 5 {
+            4 => Case::random_fft(rng, limits),
+            family => Case::random(rng, Family::ALL[family as usize], limits),
+        };
+        let whole =
+            Problem::new(&case.filter(), case.input().layout, case.blank_output().layout).unwrap();
+        let [y, x] = [whole.y(), whole.x()].map(|axis| Axis {
+            input: rng.usize(1..=axis.input),
+            output: rng.usize(1..=axis.output),
+            before: rng.i64(-70..70),
+            ..axis
+        });
+        let part = whole.part(2, (y, x).into()).unwrap();
+        at_each_level(|cpu| {
+            let [input, mut output] =
+                [part.input(), part.output()].map(|array| Image::zeros(array).unwrap());
+            cpu.plan(part.clone()).unwrap().run(input.view(), output.view_mut()).unwrap();
+        });
+    }
+}
+
+#[test]
+fn a_layer_problem_that_was_tampered_with_is_refused() {
+    let changes: [fn(&mut LayerProblem); 3] = [
+        |problem| problem.y.taps += 1,
+        |problem| problem.filters += 1,
+        |problem| problem.channels += 1,
+    ];
+    for change in changes {
+        let mut problem = LayerCase::new([1, 4, 9, 9], 4, (3, 3)).problem();
+        change(&mut problem);
+        assert!(matches!(Cpu::new().plan_layer(problem), Err(Error::Invalid(_))));
+    }
 }
 
 #[test]

@@ -205,8 +205,11 @@ impl Conv2d {
     }
 
     /// The weights in an `order` of a back end's, made once and kept for as long as they are.
+    ///
+    /// # Safety
+    /// `pack` gives what the CPU back end expects under `order`, since its loops read the result unchecked.
     #[doc(hidden)]
-    pub fn packed(
+    pub unsafe fn packed(
         &self,
         order: [usize; 4],
         pack: impl FnOnce() -> Result<Vec<u8>>,

@@ -71,6 +71,16 @@ impl LayerProblem {
         Ok(problem)
     }
 
+    /// Fails if a field was changed since [`new`](Self::new). Back ends ask this before they trust them.
+    pub fn require_unchanged(&self) -> Result<()> {
+        let anew = Self::new(&self.layer, self.layer.options().format.arrange(self.input_nchw()))?;
+        require!(
+            (anew.filters, anew.y, anew.x) == (self.filters, self.y, self.x),
+            "the problem's geometry is not its layer's"
+        );
+        Ok(())
+    }
+
     /// The input's batch, channels, height and width.
     pub const fn input_nchw(&self) -> [usize; 4] {
         [self.batch, self.channels, self.y.input, self.x.input]

@@ -83,6 +83,7 @@ pub struct LayerPlan {
 impl Cpu {
     /// Chooses a method for a layer and packs the weights for it, unless an earlier plan has.
     pub fn plan_layer(&self, problem: LayerProblem) -> Result<LayerPlan> {
+        problem.require_unchanged()?;
         let (level, lanes) = (self.level(), self.level().bytes() / size_of::<f32>());
         // The thread count has no say in the method, and so none in the bits.
         type Build = fn(&mut Setup) -> Result<Built>;

@@ -81,7 +81,7 @@ impl Weights {
             Order::Points { name, points, .. } => (2 + name, points, [1, depth]),
         };
         let panel_len = depth * points * width;
-        let packed = layer.packed([kind, points, panels.sets, width], || {
+        let pack = || {
             let bytes = 4 * panel_len * panels.count();
             let mut memory = allocate(bytes + LINE)?;
             let start = aligned_start(&memory);
@@ -103,7 +103,9 @@ impl Weights {
                 }
             }
             Ok(memory)
-        })?;
+        };
+        // SAFETY: the four numbers and the layer's shape fix the size and the order of what is packed.
+        let packed = unsafe { layer.packed([kind, points, panels.sets, width], pack) }?;
         let mut bias = vec![0.0; panels.count() * width];
         if let Some(values) = layer.bias() {
             for (panel, lanes) in bias.chunks_exact_mut(width).enumerate() {

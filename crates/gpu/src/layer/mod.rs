@@ -123,6 +123,7 @@ fn fastest(mut candidates: Vec<Vec<Launch>>) -> Vec<Launch> {
 impl Gpu {
     /// Chooses and compiles a layer's kernels and packs its weights, unless the device already has them.
     pub fn plan_layer(&self, problem: LayerProblem) -> Result<LayerPlan> {
+        problem.require_unchanged()?;
         self.plan_layer_by(problem, fastest)
     }
 
