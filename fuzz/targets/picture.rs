@@ -7,6 +7,7 @@ const MAX_PIXELS: u64 = 1 << 14;
 
 fn read_and_write(file: &[u8]) -> Result<()> {
     let mut source = Source::from_reader(file, MAX_PIXELS)?;
+    _ = source.as_jpeg().map(|jpeg| jpeg.verified());
     let last = source.pages().len() - 1;
     let picture = source.decode_page(last)?;
     if picture.metadata != Default::default() {

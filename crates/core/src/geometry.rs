@@ -2,7 +2,7 @@ use std::ops::Range;
 use std::str::FromStr;
 
 use crate::error::choose;
-use crate::{Border, Error, Fold, Result};
+use crate::{Border, Error, Fold, Result, require};
 
 /// Which outputs a filter computes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
@@ -22,6 +22,10 @@ impl FromStr for Mode {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
+        require!(
+            name.parse::<Border>().is_err() && !["reflect", "mirror"].contains(&name),
+            "{name:?} belongs to the option \"border\": a mode is same, valid or full"
+        );
         choose("mode", name, &[("same", Self::Same), ("valid", Self::Valid), ("full", Self::Full)])
     }
 }

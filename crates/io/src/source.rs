@@ -195,7 +195,7 @@ fn signature(reader: impl Read) -> Result<Vec<u8>> {
     Ok(start)
 }
 
-fn name_truncation(error: Error) -> Error {
+pub(crate) fn name_truncation(error: Error) -> Error {
     match error {
         Error::Io(cause) if cause.kind() == ErrorKind::UnexpectedEof => {
             Error::damaged("it ends early")

@@ -97,6 +97,7 @@ fn an_empty_image_gives_an_empty_result_and_has_no_mirror_image() {
 fn bad_names() {
     assert_names("reflect".parse::<Border>(), &["symmetric", "reflect101"]);
     assert_names("Mirror".parse::<Border>(), &["symmetric", "reflect101"]);
+    assert_names("reflect".parse::<Mode>(), &["border", "valid"]);
     assert_names("u64".parse::<DType>(), &["u64", "i32"]);
     assert_names("gpu".parse::<Device>(), &["cuda:N"]);
     assert_names(Engine::open(Device::Cuda(99)), &["GPU"]);

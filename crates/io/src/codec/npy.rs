@@ -7,6 +7,7 @@ use super::{
     require_few_dimensions, stack_of, zeros,
 };
 use crate::sample::Kind;
+use crate::source::name_truncation;
 use crate::{Color, Error, Format, Header, Page, Result, Sample};
 
 /// NumPy's own limit on the text of a header.
@@ -41,7 +42,9 @@ pub(super) fn open(mut reader: Box<dyn Input>) -> Result<Opened> {
 /// Reads a `.npy` file up to its first sample.
 pub fn read_npy_header(mut reader: impl Read) -> Result<NpyHeader> {
     let mut header = vec![0; 12];
-    reader.read_exact(&mut header)?;
+    let mut fill =
+        |part: &mut [u8]| reader.read_exact(part).map_err(|cause| name_truncation(cause.into()));
+    fill(&mut header)?;
     let (start, len) = match header[..] {
         [0x93, b'N', b'U', b'M', b'P', b'Y', 1, _, a, b, _, _] => {
             (10, u32::from_le_bytes([a, b, 0, 0]))
@@ -55,7 +58,7 @@ pub fn read_npy_header(mut reader: impl Read) -> Result<NpyHeader> {
         return Err(Error::damaged(format!("its header claims {len} bytes")));
     }
     header.resize(start + len as usize, 0);
-    reader.read_exact(&mut header[12..])?;
+    fill(&mut header[12..])?;
     require_modest(&String::from_utf8_lossy(&header[start..]))
         .ok_or_else(|| Error::damaged("its header is malformed, or describes an absurd array"))?;
     NpyHeader::from_reader(&header[..]).map_err(Error::damaged)
