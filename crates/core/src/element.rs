@@ -55,11 +55,13 @@ impl DType {
     }
 
     /// Whether the type holds whole numbers only.
+    #[inline]
     pub const fn is_integer(self) -> bool {
         !matches!(self, Self::F32 | Self::F64)
     }
 
     /// The smallest and the largest finite value.
+    #[inline]
     pub fn range(self) -> (f64, f64) {
         with_element!(self, T => (T::MIN.to_f64(), T::MAX.to_f64()))
     }

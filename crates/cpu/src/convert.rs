@@ -6,7 +6,7 @@ use fearless_simd::prelude::*;
 
 use crate::SimdLevel;
 use crate::level::vectorized;
-use crate::vector::{overlapping, round_for_bytes, store, to_bytes};
+use crate::vector::{overlapping, round_up_to, store, to_bytes, to_words};
 
 /// [`Element::from_f64`] and its `f32` counterpart, in a form that compilers vectorise.
 trait Pixel: Element {
@@ -128,19 +128,30 @@ unsafe fn convert_at_level<S: Simd, T: Pixel, U: Pixel>(
     const CHUNK: usize = 16;
     // SAFETY: the promise of `Conversion::run`.
     unsafe {
-        if U::DTYPE == DType::U8 && T::DTYPE != DType::F64 && len >= S::u8s::LEN {
-            // Compilers do not find the saturating packs.
-            for x in overlapping(len, S::u8s::LEN) {
-                let mut rounded = [S::i32s::splat(simd, 0); 4];
-                for (v, rounded) in rounded.iter_mut().enumerate() {
-                    let from = from.add(x + v * S::f32s::LEN);
-                    let mut values = S::f32s::splat(simd, 0.0);
-                    for (lane, value) in values.as_mut_slice().iter_mut().enumerate() {
-                        *value = from.add(lane).read().to_f32();
-                    }
-                    *rounded = round_for_bytes::<S>(values * scale as f32);
+        let lanes = S::u8s::LEN / size_of::<U>();
+        if size_of::<U>() <= 2 && T::DTYPE != DType::F64 && len >= lanes {
+            // Compilers do not find the saturating packs. Those make unsigned bytes and signed words.
+            for x in overlapping(len, lanes) {
+                macro_rules! nearest {
+                    ($($vector:literal)+ => |$whole:ident| $shifted:expr) => {
+                        [$({
+                            let $whole = nearest::<S, T, U>(simd, from.add(x + $vector * S::f32s::LEN), scale as f32);
+                            $shifted
+                        }),+]
+                    };
                 }
-                store(to_bytes::<S>(rounded), to.add(x).cast());
+                let to = to.add(x).cast();
+                match U::DTYPE {
+                    DType::U8 => store(to_bytes::<S>(nearest!(0 1 2 3 => |whole| whole)), to),
+                    DType::I8 => {
+                        store(to_bytes::<S>(nearest!(0 1 2 3 => |whole| whole + 128)) ^ 0x80, to)
+                    }
+                    DType::U16 => store(
+                        to_words::<S>(nearest!(0 1 => |whole| whole.max(0) - 0x8000)) ^ i16::MIN,
+                        to,
+                    ),
+                    _ => store(to_words::<S>(nearest!(0 1 => |whole| whole)), to),
+                }
             }
         } else if len >= CHUNK {
             for x in overlapping(len, CHUNK) {
@@ -156,6 +167,22 @@ unsafe fn convert_at_level<S: Simd, T: Pixel, U: Pixel>(
             }
         }
     }
+}
+
+/// A vector of elements, scaled and rounded for a pack that saturates to `U`.
+#[inline(always)]
+unsafe fn nearest<S: Simd, T: Pixel, U: Pixel>(simd: S, from: *const T, scale: f32) -> S::i32s {
+    let (zero, (least, most)) = (S::f32s::splat(simd, 0.0), U::DTYPE.range());
+    let mut values = zero;
+    for (lane, value) in values.as_mut_slice().iter_mut().enumerate() {
+        // SAFETY: the promise of `Conversion::run`.
+        *value = unsafe { from.add(lane).read() }.to_f32();
+    }
+    values *= scale;
+    if least < 0.0 && !T::DTYPE.is_integer() {
+        values = values.simd_eq(values).select(values, zero);
+    }
+    round_up_to::<S>(values, most as f32)
 }
 
 unsafe fn gather<T: Pixel, U: Pixel>(from: *const u8, offsets: &[isize], to: *mut u8, scale: f64) {

@@ -249,10 +249,28 @@ pub(crate) fn to_bytes<S: Simd>([a, b, c, d]: [S::i32s; 4]) -> S::u8s {
     packed
 }
 
-/// The nearest integer, ties to even, for [`to_bytes`] to saturate. NaN gives 0 there.
+/// Two vectors as one of words, saturating.
 #[inline(always)]
-pub(crate) fn round_for_bytes<S: Simd>(value: S::f32s) -> S::i32s {
-    round::<S>(lesser::<S>(S::f32s::splat(value.token(), 255.0), value))
+pub(crate) fn to_words<S: Simd>([a, b]: [S::i32s; 2]) -> S::i16s {
+    let packed = pack_words::<S>(a, b);
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: as in `operations`.
+    unsafe {
+        use std::mem::transmute_copy as bits;
+        if S::u8s::LEN == 64 {
+            let order = _mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7);
+            return bits(&_mm512_permutexvar_epi64(order, bits(&packed)));
+        } else if S::u8s::LEN == 32 {
+            return bits(&_mm256_permute4x64_epi64::<0b11_01_10_00>(bits(&packed)));
+        }
+    }
+    packed
+}
+
+/// The nearest integer up to `most`, ties to even, for a pack to saturate below. NaN gives at most 0.
+#[inline(always)]
+pub(crate) fn round_up_to<S: Simd>(value: S::f32s, most: f32) -> S::i32s {
+    round::<S>(lesser::<S>(S::f32s::splat(value.token(), most), value))
 }
 
 /// Fetches the rows that come next into the cache while an inner loop works on others. The hardware's own

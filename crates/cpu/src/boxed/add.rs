@@ -9,7 +9,7 @@ use crate::SimdLevel;
 use crate::level::vectorized;
 use crate::sweep::one_nan;
 use crate::vector::{
-    Ahead, LOAD_ORDER, VECTORS, load, mul_high, overlapping, pin, round_for_bytes, store, to_bytes,
+    Ahead, LOAD_ORDER, VECTORS, load, mul_high, overlapping, pin, round_up_to, store, to_bytes,
 };
 
 /// Where results go, and whether as means in bytes.
@@ -238,7 +238,7 @@ impl Lines<'_> {
                     #[inline(always)]
                     |x, mut sums: [S::i32s; VECTORS]| {
                         for sum in &mut sums {
-                            *sum = round_for_bytes::<S>(sum.to_float::<S::f32s>() * scale);
+                            *sum = round_up_to::<S>(sum.to_float::<S::f32s>() * scale, 255.0);
                         }
                         store(to_bytes::<S>(sums), to.add(x));
                     }
