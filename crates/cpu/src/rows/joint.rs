@@ -9,6 +9,8 @@ use crate::scratch::LINE;
 
 /// The elements that are joined at a time, if the kernel is low: few enough for the first-level cache.
 const BATCH: usize = 4096;
+/// Each move is set up for only the rows of one line, so a batch has at least these rows of output.
+const MIN_ROWS: usize = 32;
 /// A batch reads its halo anew, so it is this many halos high,
 const HALOS: usize = 6;
 /// as far as it then stays in the second-level cache.
@@ -39,7 +41,7 @@ impl Joint {
             return None;
         }
         let (advance, halo) = (grid.advance(), y.taps - grid.advance());
-        let read = (BATCH / row).max(HALOS * halo).max(8 * advance).min(MAX_BATCH / row);
+        let read = ((BATCH / row).max(MIN_ROWS) * advance).max(HALOS * halo).min(MAX_BATCH / row);
         let all = y.output.div_ceil(Phases::of(&y).count);
         let rows = (read.checked_sub(halo)? / advance).min(all);
         // Stores that span two cache lines are slow enough to pay for some idle lanes.
