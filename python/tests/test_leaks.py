@@ -95,7 +95,7 @@ def test_a_full_gpu():
                 while True:
                     filling.append(torch.empty(1 << bits, dtype=torch.uint8, device="cuda"))
         with pytest.raises(MemoryError):
-            faltung.Conv2d(noise(64, 1, 1, 1), device="cuda")(x[None, None, :2000])
+            faltung.Conv2d(noise(64, 1, 1, 1), device="cuda")(x[:2000].reshape(4, 1, 500, -1))
         del room
         torch.cuda.empty_cache()
         result = faltung.gaussian(x, 3, border="wrap", device="cuda")
