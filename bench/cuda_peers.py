@@ -1,5 +1,6 @@
 """CuPy's and PyTorch's ways to compute a workload."""
 
+from collections import deque
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -55,7 +56,7 @@ def cupy_ndimage(workload: Workload) -> Iterator[Contender]:
     def separable(x: Any, out: Any) -> Call:
         if kernel.kind == "unsharp":
             blur = two_passes(kernel.bell, kernel.bell, x, out)
-            return in_turn([blur, partial(sharpen, x, out, out)])
+            return in_turn([blur, sharpen(x, out)])
         calls = [two_passes(*plain.terms[0], x, out)]
         for term in plain.terms[1:]:
             more = cupy.empty_like(out)
@@ -110,5 +111,7 @@ def pytorch(workload: Workload) -> Iterator[Contender]:
             x = conv2d(x, weights, None, strides, padding, workload.dilation, image.channels)
         return image.in_own_axes(x[:, :, :height, :width].to(output).permute(0, 2, 3, 1))
 
-    calls = [partial(call, x) for x in tensors]
-    yield Contender("PyTorch", calls, calls[0], "constant")
+    # While its latest results live, it writes to as many buffers in turn as the others do.
+    latest: deque[Any] = deque(maxlen=len(tensors) - 1)
+    kept = [partial(lambda x: latest.append(call(x)), x) for x in tensors]
+    yield Contender("PyTorch", kept, partial(call, tensors[0]), "constant")

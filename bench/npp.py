@@ -108,7 +108,7 @@ def _ways(workload: Workload) -> Iterator[tuple[str, Callable[[Any, Any], Call]]
 
     def sharpened(x: Any, out: Any) -> Call:
         blur = two_passes(kernel.bell, kernel.bell, x, out)
-        return in_turn([blur, partial(sharpen, x, out, out)])
+        return in_turn([blur, sharpen(x, out)])
 
     is_undilated = workload.dilation == 1
     if kernel.kind == "box" and is_undilated:

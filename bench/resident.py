@@ -1,17 +1,28 @@
 """Arrays in GPU memory, and the small steps that a peer's user adds to its filters."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import cupy
+import numpy as np
 
+from bench.contender import Call
 from bench.images import Image
 from bench.workloads import Workload
 
 BUFFERS = 4
 """For a large image, they are together far larger than the L2 cache."""
 
-sharpen = cupy.ElementwiseKernel("T x, T blurred", "T y", "y = 2 * x - blurred", "sharpen")
+_sharpen = cupy.ElementwiseKernel(
+    "T x, W least, W most", "T y", "y = min(max(2 * W(x) - W(y), least), most)", "sharpen"
+)
+
+
+def sharpen(x: Any, blurred: Any) -> Call:
+    """Turns a blur into an unsharp mask."""
+    limits = np.finfo(x.dtype) if x.dtype.kind == "f" else np.iinfo(x.dtype)
+    real = np.result_type(x.dtype, np.float32).type
+    return partial(_sharpen, x, real(limits.min), real(limits.max), blurred)
 
 
 @lru_cache(2)

@@ -21,7 +21,8 @@ impl Plan {
     pub fn run_until(&self, input: View<'_>, output: ViewMut<'_>, stop: Stop<'_>) -> Result<()> {
         let (gpu, problem) = (&self.gpu, self.problem());
         let (input, mut output) = problem.bind(input, output)?;
-        match gpu.filter(&self.work, input, 0.into(), output.reborrow(), stop) {
+        match gpu.filter(&self.work, Some(&self.program), input, 0.into(), output.reborrow(), stop)
+        {
             Err(lack @ Error::OutOfMemory(_)) => {
                 gpu.filter_in_parts(problem, input, output, stop, lack)
             }
@@ -96,7 +97,7 @@ impl Gpu {
                 let work = Work::new(&self.target(), problem.part(planes.len(), axes)?)?;
                 let from = input.crop_planes(planes.clone())?;
                 let to = output.reborrow().crop_planes(planes)?.crop(rows, columns)?;
-                match self.filter(&work, from, origin, to, stop) {
+                match self.filter(&work, None, from, origin, to, stop) {
                     // Its like would fail too.
                     Err(Error::OutOfMemory(_)) if halves.is_some() => too_large = 0.8 * bytes,
                     Err(error) => return Err(error),
@@ -109,10 +110,11 @@ impl Gpu {
     }
 
     /// Filters the window of `input` that starts at `origin`. Bands of the output are computed and brought back
-    /// while the rest of the input is still on its way.
+    /// while the rest of the input is still on its way. `planned` is the program for the work's own layouts.
     fn filter(
         &self,
         work: &Work,
+        planned: Option<&Program>,
         input: View<'_>,
         origin: Pair<i64>,
         output: ViewMut<'_>,
@@ -133,8 +135,14 @@ impl Gpu {
             let input = Operand { layout: from.layout, ..whole.input };
             let output = Operand { layout: to.layout, ..whole.output };
             let pass = Pass { y: whole.y.band(piece.rows.clone()), input, output, ..whole };
-            // SAFETY: the program was made for these parts of the two images.
-            unsafe { Program::new(self, work, pass)?.queue(self, from.address, to.address) }
+            let is_whole = (from.layout, to.layout) == (whole.input.layout, whole.output.layout);
+            // SAFETY: either program was made for these parts of the two images.
+            unsafe {
+                match planned.filter(|_| is_whole) {
+                    Some(program) => program.queue(self, from.address, to.address),
+                    None => Program::new(self, work, pass)?.queue(self, from.address, to.address),
+                }
+            }
         };
         let mut upload = Upload::new(self, input, source.view()).starting_at(origin);
         let (mut pieces, banded) = (Piece::cut(result.layout()), work.splits_into_bands());

@@ -12,7 +12,7 @@ use crate::{DeviceView, DeviceViewMut, Gpu};
 pub struct Plan {
     pub(crate) gpu: Gpu,
     pub(crate) work: Work,
-    program: Program,
+    pub(crate) program: Program,
 }
 
 /// A schedule with each step's kernel and constants.

@@ -14,7 +14,6 @@ pub(crate) struct Spectra {
     pub len: Pair<usize>,
     /// Whether only the columns up to the middle are stored, each with its first row repeated.
     pub half: bool,
-    pub dilation: Pair<usize>,
     /// How many of the weights, their non-zero pattern and their signs have a spectrum.
     pub count: usize,
     pub kernel: Kernel,
@@ -61,25 +60,18 @@ impl Spectra {
             across.get_inplace_scratch_len().max(down.get_inplace_scratch_len())
         ];
         let mut transformed =
-            |fft: &dyn rustfft::Fft<f64>, step, values: &mut dyn Iterator<Item = Complex64>| {
+            |fft: &dyn rustfft::Fft<f64>, values: &mut dyn Iterator<Item = Complex64>| {
                 let mut line = vec![Complex64::ZERO; fft.len()];
-                line.iter_mut().step_by(step).zip(values).for_each(|(place, value)| *place = value);
+                line.iter_mut().zip(values).for_each(|(place, value)| *place = value);
                 fft.process_with_scratch(&mut line, &mut scratch);
                 line
             };
         let rows: Vec<_> = (weights.chunks(self.kernel.columns()))
-            .map(|row| {
-                transformed(
-                    &*across,
-                    self.dilation.x,
-                    &mut row.iter().map(|weight| (weight / norm).into()),
-                )
-            })
+            .map(|row| transformed(&*across, &mut row.iter().map(|weight| (weight / norm).into())))
             .collect();
         let scale = 1.0 / (len.y * len.x) as f64;
         for x in 0..stored.x {
-            let column =
-                transformed(&*down, self.dilation.y, &mut rows.iter().map(|row| row[x] * scale));
+            let column = transformed(&*down, &mut rows.iter().map(|row| row[x] * scale));
             self.append(
                 bytes,
                 column.iter().cycle().take(stored.y).flat_map(|value| [value.re, value.im]),

@@ -30,23 +30,19 @@ impl Target {
         Self { arch, shared_bytes: shared_kib << 10, multiprocessors, bandwidth, f64_penalty }
     }
 
-    /// The seconds that this GPU is expected to take for a problem whose arrays it holds.
-    pub fn expected_seconds(&self, problem: &Problem) -> Result<f64> {
+    pub(crate) fn schedule(&self, problem: &Problem) -> Result<Schedule> {
         let work = Work::new(self, problem.clone())?;
-        Ok(work.schedule(self, work.pass()?)?.seconds())
+        work.schedule(self, work.pass()?)
     }
 
-    /// The names of the kernels that this GPU would run for a problem.
-    #[cfg(test)]
-    pub(crate) fn kernels(&self, problem: &Problem) -> Result<Vec<&'static str>> {
-        let work = Work::new(self, problem.clone())?;
-        Ok(work.schedule(self, work.pass()?)?.steps.iter().map(|step| step.spec.name()).collect())
+    /// The seconds that this GPU is expected to take for a problem whose arrays it holds.
+    pub fn expected_seconds(&self, problem: &Problem) -> Result<f64> {
+        Ok(self.schedule(problem)?.seconds())
     }
 
     /// The name and the PTX of each kernel that this GPU would run for a problem, in order.
     pub fn emit(&self, problem: &Problem) -> Result<Vec<(&'static str, String)>> {
-        let work = Work::new(self, problem.clone())?;
-        let schedule = work.schedule(self, work.pass()?)?;
+        let schedule = self.schedule(problem)?;
         let mut specs: Vec<_> = schedule.steps.iter().map(|step| &step.spec).collect();
         specs.dedup();
         Ok(specs.into_iter().map(|spec| (spec.name(), spec.ptx(self.arch))).collect())

@@ -142,6 +142,13 @@ impl<'k> Ptr<'k, Shared> {
         );
     }
 
+    /// The same address, kept in a register. From `sm_90a` on, the assembler would otherwise work it out from a slow
+    /// special register wherever it is used.
+    pub fn held(self) -> Self {
+        let below = self.builder.thread() - (1 << 20);
+        Self { base: Val::new(self.builder, self.base).max(below).atom, ..self }
+    }
+
     /// The address in units of 16 bytes, as a matrix descriptor has it.
     pub(crate) fn in_chunks(self) -> Val<'k, u32> {
         ((Val::<u32>::new(self.builder, self.base) & 0x3FFFF) >> 4)

@@ -104,27 +104,29 @@ pub(crate) fn compare(case: &Case, input: View, output: View) -> Result<(), Stri
         && weights.iter().all(|w| *w >= 0.0)
         && (gain - 1.0).abs() < 1e-12;
 
+    let across = case.weights.size().1;
+    let places = weights.iter().enumerate().map(|(i, &weight)| (i / across, i % across, weight));
+    let taps: Vec<_> = places.filter(|&(.., weight)| weight != 0.0).collect();
+
     for index @ [plane, y, x, channel] in indices(output.layout().shape()) {
         let (mut sum, mut largest, mut read_cval) = (Sum::default(), level, false);
         let mut remaining = Sum::default();
-        for (row, line) in rows[y].iter().zip(weights.chunks(columns[x].len())) {
-            for (column, &weight) in columns[x].iter().zip(line).filter(|(_, w)| **w != 0.0) {
-                let value = match (row, column) {
-                    (Some(y), Some(x)) => {
-                        values[((plane * height + y) * width + x) * channels + channel]
-                    }
-                    _ => {
-                        read_cval = true;
-                        case.cval
-                    }
-                };
-                if interpolates && value.is_nan() {
-                    continue;
+        for &(i, j, weight) in &taps {
+            let value = match (rows[y][i], columns[x][j]) {
+                (Some(y), Some(x)) => {
+                    values[((plane * height + y) * width + x) * channels + channel]
                 }
-                remaining.add(weight);
-                sum.add(weight * value);
-                largest = largest.max(value.abs());
+                _ => {
+                    read_cval = true;
+                    case.cval
+                }
+            };
+            if interpolates && value.is_nan() {
+                continue;
             }
+            remaining.add(weight);
+            sum.add(weight * value);
+            largest = largest.max(value.abs());
         }
         let (mut exact, mut bound, got) = (sum.value(), gain * largest, output.get(index).unwrap());
         if interpolates {

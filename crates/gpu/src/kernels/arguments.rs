@@ -176,8 +176,13 @@ pub(super) fn source<'k>(axis: Parameter<'k, AxisArgs>, position: Val<'k, i32>) 
     let source = k.var(position);
     k.when(position.reinterpret::<u32>().ge(len.reinterpret()), || {
         let period = axis.get(|a| &a.period);
-        let remainder = position % period;
-        let place = remainder.lt(0).select(remainder + period, remainder);
+        let near = k.var(position);
+        // Only a kernel larger than the image needs the division.
+        k.when((position + period).reinterpret::<u32>().ge((period * 3).reinterpret()), || {
+            near.set(position % period)
+        });
+        let near = near.get();
+        let place = near.lt(0).select(near + period, near.lt(period).select(near, near - period));
         let folded = place.lt(len).select(place, axis.get(|a| &a.mirror) - place);
         let inside = axis.get(|a| &a.clamp).ne(0).select(position.min(len - 1).max(0), folded);
         source.set(axis.get(|a| &a.constant).ne(0).select(-1, inside));

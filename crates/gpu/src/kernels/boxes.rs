@@ -116,13 +116,13 @@ impl BoxSums {
         let rows: Vec<Val<i32>> = list.flat_map(|vector| vector.load_vector(4)).collect();
         let (column, pitch) = (input.origin + across, input.pitch().convert::<i32>());
         move |i| {
-            let load = || types.load::<T>(column + rows[i].widening_mul(pitch));
+            let load = |row: Val<'k, i32>| types.load::<T>(column + row.widening_mul(pitch));
             if !constant_rows {
-                return types.damp(context.args, load());
+                return types.damp(context.args, load(rows[i]));
             }
-            let value = k.var(context.args.field(|a| &a.cval).read_as::<T>());
-            k.when(rows[i].ge(0), || value.set(load()));
-            types.damp(context.args, value.get())
+            // Loads under conditions would wait for each other.
+            let cval = context.args.field(|a| &a.cval).read_as::<T>();
+            types.damp(context.args, rows[i].ge(0).select(load(rows[i].max(0)), cval))
         }
     }
 

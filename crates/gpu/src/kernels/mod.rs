@@ -27,7 +27,7 @@ pub(crate) use direct::{Direct, DirectTaps};
 pub(crate) use element::{Types, encode};
 pub(crate) use fft::{Fft, FftArgs, Network, STATE_WORDS};
 pub(crate) use gather::Gather;
-pub(crate) use indexed::{Divisor, Indexed, IndexedArgs, IndexedAxis, Sums, Zeros};
+pub(crate) use indexed::{Divisor, Indexed, IndexedArgs, IndexedAxis, Sums, Taps};
 pub(crate) use line::LineTaps;
 pub(crate) use missing::Missing;
 pub(crate) use separable::Separable;

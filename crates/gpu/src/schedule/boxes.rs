@@ -58,8 +58,8 @@ impl Scheduler<'_> {
     fn grouped(self, pass: Pass) -> Option<Schedule> {
         let (pass @ Pass { y, x, .. }, gain) = pass.damped();
         let (input, channels) = (pass.input.layout, pass.channels());
-        ([y.stride, y.dilation, x.stride, x.dilation] == [1; 4] && pass.input.pitch_fits_32_bits())
-            .then_some(())?;
+        let usable = pass.input.pitch_fits_32_bits() && !input.shape().is_empty();
+        (usable && [y.stride, y.dilation, x.stride, x.dilation] == [1; 4]).then_some(())?;
         let short = |axis: Axis| Some(axis.taps).filter(|&taps| taps < GROUP);
         let mut sums = BoxSums {
             types: pass.types(),
@@ -88,7 +88,7 @@ impl Scheduler<'_> {
         let down = y.output.div_ceil(GROUP);
 
         let (mut schedule, mut table) = (Schedule::default(), None);
-        if sums.short.y.is_none() && input.row_len() > 0 {
+        if sums.short.y.is_none() {
             let groups = down + (y.taps + 1 - GROUP) / GROUP;
             let shape = Shape { height: 2 * groups, ..input.shape() };
             table = Some(Operand::scratch(Buffer::Table, pass.sums, shape).ok()?);
@@ -109,7 +109,7 @@ impl Scheduler<'_> {
             schedule = step.costing(self.target, (GROUP * ROW_GROUP_SPAN * 6) as f64).into();
         }
         let shared_bytes = sums.shared_bytes(span, x.taps);
-        let instructions = (GROUP * channels * ((span + x.taps) * 45 + span * 35)) as f64;
+        let instructions = (GROUP * channels * ((span + x.taps) * 56 + span * 46)) as f64;
         let step = Step {
             table,
             gain,

@@ -15,6 +15,8 @@ const PIECE: usize = 64;
 const CACHED_PRODUCTS: usize = 2000;
 /// The instructions that an output adds where rows are ragged.
 const RAGGED_OUTPUT: f64 = 24.0;
+/// How much longer than the others a block at the image's edge takes.
+const EDGE_SECONDS: f64 = 0.9e-6;
 /// The instructions that a thread spends on finding, loading and storing its part of a tile.
 pub(super) const THREAD_OVERHEAD: f64 = 150.0;
 
@@ -133,7 +135,7 @@ impl Scheduler<'_> {
     fn gather_step(self, pass: Pass, gather: Gather, taps: usize) -> Step {
         let (across, down) =
             (pass.output.layout.row_len().div_ceil(WARP), pass.y.output.div_ceil(Gather::ROWS));
-        let instructions = (WARP * Gather::ROWS) as f64 * (30.0 + 14.0 * taps as f64);
+        let instructions = (WARP * Gather::ROWS) as f64 * (30.0 + 36.0 * taps as f64);
         Step::new(Spec::Gather(gather), pass, across, down).costing(self.target, instructions)
     }
 
@@ -221,7 +223,7 @@ impl Scheduler<'_> {
                 stencil.y * stencil.x * 5 / 4,
             ),
         };
-        let ragged = if pass.input.is_ragged() { RAGGED_OUTPUT } else { 0.0 };
+        let ragged = RAGGED_OUTPUT * pass.input.raggedness();
         let computing =
             (rows * patch.strip()) as f64 * (pass.instructions(patch, stencil, products) + ragged);
         let instructions = pieces as f64 * (computing + tile.bytes() as f64 / 4.0);
@@ -234,7 +236,13 @@ impl Scheduler<'_> {
             pass.output.layout.row_len().div_ceil(patch.strip()),
             y.output.div_ceil(rows),
         );
-        Some(Step { shared_bytes: tile.bytes(), ..step }.costing(self.target, instructions))
+        let edges = pass.edge_instructions() / step.grid.iter().product::<usize>() as f64;
+        let step = step.costing(self.target, instructions + edges);
+        Some(Step {
+            shared_bytes: tile.bytes(),
+            seconds: step.seconds + EDGE_SECONDS * (1.0 + pass.input.raggedness()),
+            ..step
+        })
     }
 }
 

@@ -6,6 +6,7 @@ mod fft;
 mod fixed_point;
 mod indexed;
 mod pass;
+mod phases;
 mod separable;
 mod step;
 mod tensor;

@@ -51,10 +51,15 @@ impl Operand {
         self.layout.strides().row.unsigned_abs() * self.layout.dtype().size() <= i32::MAX as usize
     }
 
-    /// Whether tiles must be put together from words, as narrow rows that do not start at whole chunks are.
-    pub(super) const fn is_ragged(self) -> bool {
+    /// How much slower tiles load where rows do not start at whole chunks: 1 for narrow elements, which are then put
+    /// together from words, less for others, and 0 where they do.
+    pub(super) const fn raggedness(self) -> f64 {
         let size = self.layout.dtype().size();
-        size < 4 && !(self.layout.strides().row.unsigned_abs() * size).is_multiple_of(CHUNK)
+        match (self.layout.strides().row.unsigned_abs() * size).is_multiple_of(CHUNK) {
+            true => 0.0,
+            false if size < 4 => 1.0,
+            false => 0.7,
+        }
     }
 
     pub(super) fn bytes(self) -> usize {

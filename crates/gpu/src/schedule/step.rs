@@ -31,6 +31,7 @@ pub(crate) struct Step {
 /// The limit of a grid's y and z.
 const MAX_BLOCKS: usize = 65535;
 const LAUNCH_SECONDS: f64 = 2e-6;
+const EDGE_ELEMENT: f64 = 120.0;
 /// The instructions a second that a multiprocessor sustains over all its lanes.
 pub(super) const INSTRUCTION_RATE: f64 = 128.0 * 1.85e9;
 
@@ -139,6 +140,14 @@ impl Pass {
         let penalty = if self.sums == DType::F64 { target.f64_penalty } else { 1.0 };
         let computing = instructions * penalty / (INSTRUCTION_RATE * target.multiprocessors as f64);
         LAUNCH_SECONDS + moving.max(computing) + 0.2 * moving.min(computing)
+    }
+
+    /// The instructions that a tile loader spends on the ends of rows, which it resolves element by element.
+    pub(super) fn edge_instructions(&self) -> f64 {
+        let (input, footprint) = (self.input.layout, self.x.footprint(0..self.x.output));
+        let outside = (-footprint.start).max(0) + (footprint.end - self.x.input as i64).max(0);
+        let elements = outside as usize * self.channels() + CHUNK / input.dtype().size();
+        EDGE_ELEMENT * elements as f64 * (input.shape().planes * input.shape().height) as f64
     }
 
     pub(super) fn types(&self) -> Types {

@@ -13,6 +13,8 @@ use crate::kernels::{CHUNK, Column, Patch, Spec, Tensor, Types, WARP};
 const DENSE_PRODUCT: f64 = 1.7;
 const SEPARABLE_PRODUCT: f64 = 2.3;
 const OUTPUT: f64 = 21.0;
+/// What the first blocks wait for their banded matrices.
+const BANDS_SECONDS: f64 = 4.5e-6;
 /// Past these, transforms are faster.
 const MAX_CHUNKS: usize = 32;
 const MAX_STEPS: usize = 6;
@@ -119,6 +121,6 @@ impl Scheduler<'_> {
         let constants =
             Some(Contents::Bytes(bands.chain(column_bands).map(i8::cast_unsigned).collect()));
         let taps = [shift, 1 << shift >> 1].map(u32::to_le_bytes).concat();
-        Some(Step { constants, taps, ..step }.into())
+        Some(Step { constants, taps, seconds: step.seconds + BANDS_SECONDS, ..step }.into())
     }
 }

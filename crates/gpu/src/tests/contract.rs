@@ -94,6 +94,8 @@ fn steps_of_any_length_keep_the_contract() {
     };
     check_all(&steps.map(|steps| case(Family::Dense, steps)), &["indexed_dense"]);
     check_all(&steps.map(|steps| case(Family::Separable, steps)), &["indexed_separable"]);
+    let transformed = steps.map(|steps| Case { method: Method::Fft, ..case(Family::Dense, steps) });
+    check_all(&transformed[..5], &["fft"]);
 }
 
 #[test]

@@ -41,8 +41,10 @@ fn run_filters(turn: usize) {
         FILTER_KERNELS.into_iter().filter(|name| has_tensor_cores || !name.starts_with("tensor"))
     {
         FAVOURITE.set(kernel);
-        let runs_it =
-            |case: &&Case| vm.target().kernels(&problem_of(case)).unwrap().contains(&kernel);
+        let runs_it = |case: &&Case| {
+            let schedule = vm.target().schedule(&problem_of(case)).unwrap();
+            schedule.steps.iter().any(|step| step.spec.name() == kernel)
+        };
         let serving: Vec<_> = cases.iter().filter(runs_it).collect();
         assert!(!serving.is_empty(), "no case runs {kernel}");
         for case in serving.iter().step_by(serving.len().div_ceil(CASES_A_KERNEL)) {

@@ -3,6 +3,7 @@
 mod assembly;
 mod contract;
 mod families;
+mod growth;
 mod layers;
 mod parts;
 mod spectral;

@@ -13,7 +13,19 @@ fn fused_transforms_keep_the_contract() {
     check_all(&cases, &["fft"]);
 }
 
-/// Kernels that reach far by dilation, and outputs thinned by a stride, which keep the oracle quick.
+/// The same filter with its dilation written out as zeros: a large kernel that keeps the oracle quick.
+fn spread(case: Case) -> Case {
+    let ((rows, columns), (down, across), taps) =
+        (case.weights.size(), case.dilation, case.weights.table());
+    let width = (columns - 1) * across + 1;
+    let mut weights = vec![0.0; ((rows - 1) * down + 1) * width];
+    for (i, tap) in taps.into_iter().enumerate() {
+        weights[i / columns * down * width + i % columns * across] = tap;
+    }
+    Case { weights: Weights::Dense { columns: width, weights }, dilation: (1, 1), ..case }
+}
+
+/// Kernels that reach far, by dilation or by zeros, and outputs thinned by a stride.
 pub(super) fn large_cases() -> Vec<Case> {
     let mut rng = Rng::with_seed(11);
     let data = [
@@ -43,7 +55,7 @@ pub(super) fn large_cases() -> Vec<Case> {
             let case = Case::new(input, shape, Weights::random(&mut rng, family, (9, 8)));
             let border = (Border::ALL[rng.usize(..5)], Border::ALL[rng.usize(..5)]);
             let output = (output, case.output.1);
-            cases.push(Case {
+            let case = Case {
                 output,
                 data,
                 dilation,
@@ -52,7 +64,8 @@ pub(super) fn large_cases() -> Vec<Case> {
                 stride: (2, 1),
                 method: Method::Fft,
                 ..case
-            });
+            };
+            cases.push(if (i + j) % 3 == 2 { case } else { spread(case) });
         }
     }
     cases
@@ -78,7 +91,8 @@ fn the_longest_transforms_keep_the_contract() {
     };
     check_all(
         &[((3, 3), (300, 280)), ((1, 3), (1, 1500)), ((3, 1), (900, 1)), ((3, 3), (560, 20))]
-            .map(case),
+            .map(case)
+            .map(spread),
         &["fft_passes"],
     );
 }
@@ -100,7 +114,8 @@ fn transforms_keep_the_contract_at_both_ends_of_the_range() {
         ..Case::new(dtype, Shape::new(50, 60), weights.clone())
     };
     check_all(
-        &[flat.map(|flat| case(flat, (1, 1))), flat.map(|flat| case(flat, (140, 70)))].concat(),
+        &[flat.map(|flat| case(flat, (1, 1))), flat.map(|flat| spread(case(flat, (140, 70))))]
+            .concat(),
         &["fft", "fft_passes"],
     );
 }

@@ -15,13 +15,13 @@ impl<'k> Kernel<'k> {
         Ptr<'k, S>: Add<Val<'k, i32>, Output = Ptr<'k, S>>,
     {
         let (k, notes) = (self.k, self.notes());
-        let job = self.job(self.context.plane, self.context.block_x);
+        let job = self.job(self.context.block_x);
         let is_crowded = T::TYPE.size() == 8 && self.spec.network.fills_registers();
         // With f64 no register is free: a zero that the compiler cannot see through has the job worked out anew.
         let job = || match is_crowded {
             true => {
                 let zero: Val<i32> = notes.offset(4 * FINDINGS).load();
-                self.job(self.context.plane + zero, self.context.block_x + zero)
+                self.job(self.context.block_x + zero)
             }
             false => job,
         };
@@ -29,12 +29,14 @@ impl<'k> Kernel<'k> {
             k.when(k.thread().lt(words as i32), || (notes + k.thread() * 4).store(k.constant(0)));
         };
         let transform = Transform::new(k.thread(), self.spec.network, twiddles, None);
+        let negative = || notes.offset(4 * Finding::Negative as usize).load();
         clear(Fft::NOTES);
         if self.spec.sampled.is_none() {
             if is_crowded {
                 k.barrier();
             }
-            return self.round(&transform, job, || Round::<T>::first(k));
+            self.round(&transform, job, || Round::<T>::first(k));
+            return self.store_pixels(job(), Round::<T>::first(k), negative(), None);
         }
         // Loading the samples first hides their wait, where there are registers for them.
         let early = (!is_crowded).then(|| self.sample::<T>(job()));
@@ -42,10 +44,15 @@ impl<'k> Kernel<'k> {
         k.do_while(|| {
             k.barrier();
             self.round(&transform, job, round);
-            let findings: Vec<Val<u32>> =
-                (0..FINDINGS).map(|i| notes.offset(4 * i).load()).collect();
-            let samples = early.unwrap_or_else(|| self.sample(job()));
-            let next = self.next_round(round(), &findings, samples);
+            let next = || {
+                let findings: Vec<Val<u32>> =
+                    (0..FINDINGS).map(|i| notes.offset(4 * i).load()).collect();
+                self.next_round(round(), &findings, early.unwrap_or_else(|| self.sample(job())))
+            };
+            // Knowing this early spares the last round a copy for the next. No register is free to hold more.
+            let is_last = (!self.spec.keeps_in_output()).then(|| next().is(Kind::Done));
+            self.store_pixels(job(), round(), negative(), is_last.map(|is_last| !is_last));
+            let next = next();
             let again = !next.is(Kind::Done);
             k.when(again, || {
                 k.barrier();
@@ -56,6 +63,7 @@ impl<'k> Kernel<'k> {
         });
     }
 
+    /// Leaves the result in shared memory.
     fn round<T: Float, S: Space>(
         self,
         transform: &Transform<'k, S>,
@@ -95,6 +103,5 @@ impl<'k> Kernel<'k> {
             );
         }
         k.barrier();
-        self.store_pixels(job(), round(), findings.offset(4 * Finding::Negative as usize).load());
     }
 }

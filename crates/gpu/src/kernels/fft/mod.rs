@@ -1,6 +1,6 @@
 //! Overlap-save by Fourier transforms.
 //!
-//! A *job* is two tiles of one channel of one plane, which ride as the real and the imaginary part of one complex
+//! A *job* is two tiles, each of one channel of one plane and one phase of any dilation, which ride as the real and the imaginary part of one complex
 //! tile. Where a tile fits in shared memory a block does a whole job (`fused`); a larger one goes through global
 //! memory in three passes (`passes`). Both work in the rounds of [`faltung_core::spectral`].
 
@@ -17,7 +17,7 @@ use faltung_core::{DType, Pair};
 use faltung_ptx::{Builder, Float, Global, Parameter, Ptr, Shared, Val};
 
 use super::arguments::Context;
-use super::{CHUNK, Types};
+use super::{AxisArgs, CHUNK, Types};
 pub(crate) use network::Network;
 pub(crate) use tasks::STATE_WORDS;
 
@@ -31,6 +31,8 @@ pub(crate) struct Fft {
     pub sampled: Option<DType>,
     /// Whether either border is the constant.
     pub constant: bool,
+    /// Whether a tile's samples are a dilation apart along either axis.
+    pub dilated: bool,
     /// Whether sums are rounded to whole numbers.
     pub exact: bool,
     /// Whether sums are the weights that missing pixels leave, by which the kept array is renormalised.
@@ -56,15 +58,16 @@ pub(crate) struct FftArgs {
     pub spectra: [i64; 3],
     /// The planes, rows and columns of the sampled image.
     pub sampled: [u32; 3],
-    /// The outputs, before any stride, that a tile gives down and across.
+    /// The samples from a tile to the next of its phase, down and across.
     pub advance: [i32; 2],
-    pub tiles_across: i32,
-    /// The tiles of one channel of one plane.
+    /// The tiles down and across one channel of one plane, and in all.
+    pub tiles_a_plane: [i32; 2],
     pub tiles: i32,
     /// For `passes`: the jobs in all, and how many are in global memory at a time.
     pub jobs: i32,
     pub slots: i32,
-    pub unused: i32,
+    /// The phases in use, down and across. Tiles take turns among them.
+    pub phases: [i32; 2],
 }
 
 impl Fft {
@@ -138,9 +141,8 @@ struct Kernel<'k> {
 /// Where a job's tiles lie.
 #[derive(Clone, Copy)]
 struct Job<'k> {
-    /// The kernel's context, on the job's plane.
-    context: Context<'k>,
-    channel: Val<'k, i32>,
+    planes: [Val<'k, i32>; 2],
+    channels: [Val<'k, i32>; 2],
     /// Each tile's first output, before any stride.
     origins: [Pair<Val<'k, i32>>; 2],
     /// A job that lacks a second tile reads the first twice.
@@ -168,18 +170,43 @@ impl<'k> Kernel<'k> {
         self.row_list().offset(self.spec.row_list_bytes())
     }
 
-    /// The `nth` job of a plane. Channels come first, so that blocks in flight share their sectors.
-    fn job(self, plane: Val<'k, i32>, nth: Val<'k, i32>) -> Job<'k> {
-        let (pair, channel) = nth.div_rem(self.context.args.get(|a| &a.channels));
-        let (across, advance) =
-            (self.args.get(|a| &a.tiles_across), [0, 1].map(|i| self.args.get(|a| &a.advance[i])));
-        let (row, column) = (pair * 2).div_rem(across);
-        let paired = (pair * 2 + 1).lt(self.args.get(|a| &a.tiles));
-        let next = column + paired.select(1, 0);
-        let wraps = next.eq(across);
-        let tiles = [(row, column), (row + wraps.select(1, 0), wraps.select(0, next))];
-        let origins =
-            tiles.map(|(row, column)| Pair { y: row * advance[0], x: column * advance[1] });
-        Job { context: self.context.on_plane(plane), channel, origins, paired }
+    /// The position of a tile's `nth` sample along an axis, from the first output's first.
+    fn position(
+        self,
+        axis: Parameter<'k, AxisArgs>,
+        origin: Val<'k, i32>,
+        nth: Val<'k, i32>,
+    ) -> Val<'k, i32> {
+        if self.spec.dilated {
+            nth.mul_add(axis.get(|a| &a.dilation), origin)
+        } else {
+            origin + nth
+        }
+    }
+
+    /// Tiles are counted by plane, row, column and channel, so that blocks in flight share their sectors.
+    fn job(self, nth: Val<'k, i32>) -> Job<'k> {
+        let paired = (nth * 2 + 1).lt(self.args.get(|a| &a.tiles));
+        let (mut higher, mut carry) = (nth * 2, paired.select(1, 0));
+        let [down, across] = [0, 1].map(|i| self.args.get(|a| &a.tiles_a_plane[i]));
+        let [channels, columns, rows] =
+            [self.context.args.get(|a| &a.channels), across, down].map(|count| {
+                let first;
+                (higher, first) = higher.div_rem(count);
+                let (second, wraps) = (first + carry, (first + carry).eq(count));
+                carry = wraps.select(1, 0);
+                [first, wraps.select(0, second)]
+            });
+        let origin = |nth: Val<'k, i32>, i: usize| {
+            let (axis, advance) =
+                ([self.context.y, self.context.x][i], self.args.get(|a| &a.advance[i]));
+            if !self.spec.dilated {
+                return nth * advance;
+            }
+            let (nth, phase) = nth.div_rem(self.args.get(|a| &a.phases[i]));
+            (nth * advance).mul_add(axis.get(|a| &a.dilation), phase * axis.get(|a| &a.stride))
+        };
+        let origins = [0, 1].map(|i| Pair { y: origin(rows[i], 0), x: origin(columns[i], 1) });
+        Job { planes: [higher, higher + carry], channels, origins, paired }
     }
 }

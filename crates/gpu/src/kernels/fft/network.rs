@@ -126,6 +126,10 @@ impl Network {
         start..self.bits.x + if self.transformed.y { self.bits.y } else { 0 }
     }
 
+    pub(crate) fn stage_count(&self) -> usize {
+        self.transformed_bits().len().div_ceil(self.points_a_thread.ilog2() as usize)
+    }
+
     fn stages(&self) -> Vec<Stage> {
         let (all, held) = (self.bits.x + self.bits.y, self.points_a_thread.ilog2() as usize);
         let Range { start, mut end } = self.transformed_bits();
@@ -146,7 +150,7 @@ impl Network {
                 groups: parts.into_iter().filter(|group| !group.bits.is_empty()).collect(),
             }
         };
-        (1..=self.transformed_bits().len().div_ceil(held)).rev().map(stage).collect()
+        (1..=self.stage_count()).rev().map(stage).collect()
     }
 
     pub(crate) fn twiddle_bytes(&self) -> usize {

@@ -18,7 +18,12 @@ impl<'k> Kernel<'k> {
     /// How many rows of a job's tile its outputs read, and how many rows give outputs.
     fn rows_in_use(self, task: Task<'k>) -> (Val<'k, i32>, Val<'k, i32>) {
         let (y, advance) = (self.context.y, self.args.get(|a| &a.advance[0]));
-        let read = y.get(|y| &y.end) + y.get(|y| &y.before) - task.job().origins[0].y;
+        let ([first, second], end) = (task.job().origins, y.get(|y| &y.end) + y.get(|y| &y.before));
+        let mut read = (end - first.y.min(second.y)).max(0);
+        if self.spec.dilated {
+            let dilation = y.get(|y| &y.dilation);
+            read = (read + dilation - 1).div_rem(dilation).0;
+        }
         (read, advance.min(read - (self.k.constant(1 << self.spec.network.bits.x) - advance)))
     }
 
@@ -168,7 +173,7 @@ impl<'k> Kernel<'k> {
         let job = task.job();
         self.list_output_rows(job, task.get(Note::FirstLine));
         self.k.barrier();
-        self.store_pixels(job, round, negative);
+        self.store_pixels(job, round, negative, None);
     }
 
     /// Columns times the spectrum. Only its left half is stored, column by column and with the first row repeated

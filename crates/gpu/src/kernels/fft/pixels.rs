@@ -36,16 +36,18 @@ impl<'k> Column<'k> {
     }
 }
 
-/// The source of a tile's `nth` position along an axis. Past the last that any output reads, that one repeats.
-fn tile_source<'k>(
-    axis: Parameter<'k, AxisArgs>,
-    origin: Val<'k, i32>,
-    nth: Val<'k, i32>,
-) -> Val<'k, i32> {
-    source(axis, (origin + nth - axis.get(|a| &a.before)).min(axis.get(|a| &a.end) - 1))
-}
-
 impl<'k> Kernel<'k> {
+    /// The source of a tile's `nth` sample along an axis. Past the last that any output reads, that one repeats.
+    fn tile_source(
+        self,
+        axis: Parameter<'k, AxisArgs>,
+        origin: Val<'k, i32>,
+        nth: Val<'k, i32>,
+    ) -> Val<'k, i32> {
+        let position = self.position(axis, origin, nth) - axis.get(|a| &a.before);
+        source(axis, position.min(axis.get(|a| &a.end) - 1))
+    }
+
     /// The bits of a position's x and y that the threads of a block cover at once.
     fn covered_bits(self) -> Pair<usize> {
         let (threads, x) = (self.k.threads().ilog2() as usize, self.spec.network.bits.x);
@@ -113,13 +115,15 @@ impl<'k> Kernel<'k> {
         round: Round<'k, T>,
         findings: Ptr<'k, impl Space>,
     ) {
-        let (k, context, zero) = (self.k, job.context, T::default());
-        self.list_rows(|tile, row| tile_source(context.y, job.origins[tile].y, first_row + row));
+        let (k, context, zero) = (self.k, self.context, T::default());
+        self.list_rows(|tile, row| {
+            self.tile_source(context.y, job.origins[tile].y, first_row + row)
+        });
         k.barrier();
 
         let (peak, sum, least, dropped) = (k.var(zero), k.var(zero), k.var(zero), k.var(0_u32));
-        let (input, gain, largest) =
-            (context.plane_of(|a| &a.input), round.gain(1), round.largest_kept());
+        let inputs = job.planes.map(|plane| context.on_plane(plane).plane_of(|a| &a.input));
+        let (gain, largest) = (round.gain(1), round.largest_kept());
         self.for_batches(self.spec.network.points_a_thread / 2, |batches| {
             let read = |pixel: Val<'k, i32>, column: Column<'k>, row: Val<'k, i32>| {
                 if !self.spec.constant {
@@ -132,10 +136,10 @@ impl<'k> Kernel<'k> {
             let mut values = Vec::new();
             for batch in batches {
                 let pixels =
-                    job.origins.map(|origin| tile_source(context.x, origin.x, batch.column));
-                let columns = pixels.map(|pixel| {
-                    let pixel = if self.spec.constant { pixel.max(0) } else { pixel };
-                    Column::new(input, pixel, job.channel)
+                    job.origins.map(|origin| self.tile_source(context.x, origin.x, batch.column));
+                let columns = [0, 1].map(|tile| {
+                    let pixel = if self.spec.constant { pixels[tile].max(0) } else { pixels[tile] };
+                    Column::new(inputs[tile], pixel, job.channels[tile])
                 });
                 let point = |(slot, rows): (_, [_; 2])| {
                     (slot, [0, 1].map(|tile| read(pixels[tile], columns[tile], rows[tile])))
@@ -190,11 +194,12 @@ impl<'k> Kernel<'k> {
         nth: Val<'k, i32>,
     ) -> Val<'k, i32> {
         let (axis, origin) = if vertical {
-            (job.context.y, job.origins[tile].y)
+            (self.context.y, job.origins[tile].y)
         } else {
-            (job.context.x, job.origins[tile].x)
+            (self.context.x, job.origins[tile].x)
         };
-        let (stride, output) = (axis.get(|a| &a.stride), self.k.var(origin + nth));
+        let (stride, output) =
+            (axis.get(|a| &a.stride), self.k.var(self.position(axis, origin, nth)));
         self.k.when(stride.ne(1), || {
             let (quotient, remainder) = output.get().div_rem(stride);
             output.set(remainder.eq(0).select(quotient, -1));
@@ -209,24 +214,28 @@ impl<'k> Kernel<'k> {
         self.list_rows(|tile, row| self.output_at(job, tile, true, first_row + row));
     }
 
-    /// Applies the points in shared memory to the output, as `round` says.
+    /// Applies the points in shared memory to the output, as `round` says. `again` tells, if that is known,
+    /// whether another round will need this one's result.
     pub(super) fn store_pixels<T: Float>(
         self,
         job: Job<'k>,
         round: Round<'k, T>,
         negative: Val<'k, u32>,
+        again: Option<Val<'k, bool>>,
     ) {
-        let (k, spec, context) = (self.k, self.spec, job.context);
+        let (k, spec, context) = (self.k, self.spec, self.context);
         let factor =
             round.on_values().select(self.real::<T>(|a| &a.magnitude), self.real(|a| &a.taps))
                 * round.gain(-1);
         let floor = (round.on_values() & negative.eq(0))
             .select(self.real(|a| &a.floor), T::nearest(f64::NEG_INFINITY));
         let apart = spec.sampled.is_some() && !spec.keeps_in_output();
-        let planes = [
-            context.plane_of(|a| &a.output),
-            context.plane_of(|a| if apart || spec.renormalizes { &a.kept } else { &a.output }),
-        ];
+        let planes = job.planes.map(|plane| context.on_plane(plane)).map(|context| {
+            [
+                context.plane_of(|a| &a.output),
+                context.plane_of(|a| if apart || spec.renormalizes { &a.kept } else { &a.output }),
+            ]
+        });
 
         let store = |merging: bool| {
             self.for_batches(8, |batches| {
@@ -236,8 +245,8 @@ impl<'k> Kernel<'k> {
                     for tile in 0..2 {
                         let pixel = self.output_at(job, tile, false, batch.column);
                         k.when(pixel.ge(0), || {
-                            let [output, kept] =
-                                planes.map(|plane| Column::new(plane, pixel, job.channel));
+                            let [output, kept] = planes[tile]
+                                .map(|plane| Column::new(plane, pixel, job.channels[tile]));
                             let rows = batch.points.iter().map(|(_, rows)| rows[tile]);
                             let old = |row: Val<'k, i32>| {
                                 let old = k.var(T::default());
@@ -259,10 +268,11 @@ impl<'k> Kernel<'k> {
                                 let element = spec.types.finish(context.args, result);
                                 k.when(row.ge(0), || {
                                     store_raw(output.at(row), spec.types.output, &element);
-                                    if apart {
-                                        kept.at(row).store(result);
-                                    }
                                 });
+                                if apart {
+                                    let needed = again.map_or(row.ge(0), |again| again & row.ge(0));
+                                    k.when(needed, || kept.at(row).store(result));
+                                }
                             }
                         });
                     }

@@ -128,8 +128,8 @@ impl<'k, T: Float> Round<'k, T> {
     }
 }
 
-/// The magnitudes of two pixels that a thread has drawn: one from the job's own plane and channel, and one from any.
-pub(super) type Samples<'k, T> = [Val<'k, T>; 2];
+/// The magnitudes of three pixels that a thread has drawn: one from each tile's own plane and channel, and one from any.
+pub(super) type Samples<'k, T> = [Val<'k, T>; 3];
 
 impl<'k> Kernel<'k> {
     /// The spectrum that a round multiplies by.
@@ -149,10 +149,10 @@ impl<'k> Kernel<'k> {
         };
         let (row, pixel) = (draw(0xC13F_A9A9, rows), draw(0x91E1_0DA5, columns));
         let channels = self.context.args.get(|a| &a.channels).reinterpret();
-        let anywhere =
-            (self.context.on_plane(draw(0x9E37_79B9, planes)), draw(0x6A09_E667, channels));
-        [(job.context, job.channel), anywhere].map(|(context, channel)| {
-            let image = context.plane_of(|a| &a.original);
+        let anywhere = (draw(0x9E37_79B9, planes), draw(0x6A09_E667, channels));
+        let own = |tile: usize| (job.planes[tile], job.channels[tile]);
+        [own(0), own(1), anywhere].map(|(plane, channel)| {
+            let image = self.context.on_plane(plane).plane_of(|a| &a.original);
             types.load::<T>(image.row(row) + image.across(pixel, channel)).abs()
                 * self.real(|a| &a.earlier_gain)
         })
@@ -206,7 +206,7 @@ impl<'k> Kernel<'k> {
     fn level_reaches<T: Float>(self, limit: Val<'k, T>, samples: Samples<'k, T>) -> Val<'k, bool> {
         let k = self.k;
         let finite = |sample: Val<'k, T>| sample.lt(T::nearest(f64::INFINITY));
-        let [own, any] = samples.map(|sample| {
+        let [first, second, any] = samples.map(|sample| {
             let counted = finite(sample) & sample.ne(T::default());
             let lead = k.count(counted & (sample * T::nearest(LEVEL_OVER_MEDIAN)).ge(limit)) * 2;
             let count = k.count(counted);
@@ -214,11 +214,13 @@ impl<'k> Kernel<'k> {
                 & ((lead - count) * (lead - count)).ge(count * MEDIAN_MARGIN as i32)
         });
         if !self.spec.constant {
-            return own & any;
+            return first & second & any;
         }
         // The level is at most the image's largest value, and the round's peak may have been the constant.
         let cval = self.context.args.field(|a| &a.cval).read_as::<T>().abs();
-        own & any
+        first
+            & second
+            & any
             & (!(finite(cval) & limit.le(cval))
                 | k.count(finite(samples[0]) & limit.le(samples[0])).ge(1))
     }

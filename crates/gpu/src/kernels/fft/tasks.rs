@@ -67,10 +67,7 @@ impl<'k> Task<'k> {
     }
 
     pub fn job(self) -> super::Job<'k> {
-        let Kernel { args, context, .. } = self.kernel;
-        let per_plane = ((args.get(|a| &a.tiles) + 1) >> 1) * context.args.get(|a| &a.channels);
-        let (plane, nth) = self.get(Note::Job).div_rem(per_plane);
-        self.kernel.job(plane, nth)
+        self.kernel.job(self.get(Note::Job))
     }
 
     pub fn round<T: Float>(self) -> Round<'k, T> {

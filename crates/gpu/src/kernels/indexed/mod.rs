@@ -12,12 +12,13 @@ mod sums;
 mod tables;
 
 use bytemuck::{Pod, Zeroable};
-use faltung_ptx::{Builder, Number, Parameter, Ptr, Shared, Val};
+use faltung_ptx::{Builder, Number, Parameter, Ptr, Shared, Val, Var};
 
 use super::arguments::Context;
 use super::element::store_raw;
 use super::{CHUNK, TABLE_CHUNK, Types};
-pub(crate) use sums::{Sums, Zeros};
+pub(crate) use sums::{Sums, Taps};
+use tables::Rows;
 pub(crate) use tables::{Divisor, IndexedAxis};
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -44,8 +45,10 @@ pub(crate) struct IndexedArgs {
     pub channels: Divisor,
     /// A row is so many interleaved sequences, one for each channel and phase; a tile takes some side by side.
     pub sequences: i32,
+    /// A power of two.
     pub threads: i32,
     pub tile_sequences: Divisor,
+    pub rows: i32,
     /// The elements in a row of the tile, and of its outputs.
     pub input_columns: Divisor,
     pub output_columns: Divisor,
@@ -61,7 +64,7 @@ pub(crate) struct IndexedArgs {
     pub output_table: i32,
     pub tile: i32,
     pub between: i32,
-    pub unused: [i32; 3],
+    pub unused: [i32; 2],
 }
 
 impl Indexed {
@@ -80,17 +83,23 @@ impl Indexed {
         let context = Context::new(k);
         let listed = if self.has_taps_in_parameter() { self.tap_bytes() } else { 0 };
         let parameter = k.parameter_bytes(size_of::<IndexedArgs>() + listed);
-        let block = Block { spec: self, k, context, args: Parameter::at(parameter) };
+        let block = Block {
+            spec: self,
+            k,
+            context,
+            args: Parameter::at(parameter),
+            shared: k.shared_memory().held(),
+        };
 
-        block.share(k.constant((self.tap_bytes() / CHUNK) as i32), |nth| {
+        block.share_from(3, k.constant((self.tap_bytes() / CHUNK) as i32), |nth| {
             let byte = nth * CHUNK as i32;
             let words: Vec<Val<u32>> = match listed {
                 0 => (context.args.get(|a| &a.constants).pointer() + byte).load_vector(4),
                 _ => (parameter.offset(size_of::<IndexedArgs>()) + byte).load_vector(4),
             };
-            (k.shared_memory() + byte).store_vector(&words);
+            (block.shared + byte).store_vector(&words);
         });
-        let first_row = block.fill_tables();
+        let outputs = block.fill_tables();
         k.barrier();
         k.take_turn();
         block.load::<T>();
@@ -99,7 +108,7 @@ impl Indexed {
             block.sum_across::<T>(across);
             k.barrier();
         }
-        block.sum_down::<T>(first_row);
+        block.sum_down::<T>(outputs);
     }
 }
 
@@ -110,6 +119,7 @@ struct Block<'k> {
     k: &'k Builder,
     context: Context<'k>,
     args: Parameter<'k, IndexedArgs>,
+    shared: Ptr<'k, Shared>,
 }
 
 impl<'k> Block<'k> {
@@ -118,8 +128,15 @@ impl<'k> Block<'k> {
         self.k.repeat(self.k.thread(), tasks, self.args.get(|a| &a.threads), task);
     }
 
+    /// The same, starting with one of the block's quarters, so that four short lists are worked through side by side.
+    fn share_from(self, quarter: i32, tasks: Val<'k, i32>, task: impl FnOnce(Val<'k, i32>)) {
+        let threads = self.args.get(|a| &a.threads);
+        let first = (self.k.thread() - (threads >> 2) * quarter) & (threads - 1);
+        self.k.repeat(first, tasks, threads, task);
+    }
+
     fn part(self, start: impl Fn(&IndexedArgs) -> &i32) -> Ptr<'k, Shared> {
-        self.k.shared_memory() + self.args.get(start)
+        self.shared + self.args.get(start)
     }
 
     fn pitch(self) -> Val<'k, i32> {
@@ -147,24 +164,28 @@ impl<'k> Block<'k> {
             let (group, column) = tables::divide(task, self.args.field(|a| &a.input_columns));
             let top = (self.part(|a| &a.input_table) + column * 8).load::<u64>();
             let listed = self.part(|a| &a.row_table) + group * (4 * batch) as i32;
-            let rows: Vec<Val<i32>> =
-                (0..batch).step_by(4).flat_map(|i| listed.offset(4 * i).load_vector(4)).collect();
-            // Loads under conditions would wait for each other, so the constant replaces a pixel that is read.
-            let start = if constant { top & (u64::MAX >> 1) } else { top }.pointer();
-            let read = |&row: &Val<'k, i32>| {
-                types.load::<T>(
-                    start + if constant { row.max(0) } else { row }.widening_mul(row_bytes),
-                )
+            let entries = |table: Ptr<'k, Shared>| -> Vec<Val<'k, i32>> {
+                (0..batch).step_by(4).flat_map(|i| table.offset(4 * i).load_vector(4)).collect()
             };
-            let mut values: Vec<_> = rows.iter().map(read).collect();
+            let (rows, start) =
+                (entries(listed), if constant { top & (u64::MAX >> 1) } else { top });
+            let read =
+                |row: Val<'k, i32>| types.load::<T>(start.pointer() + row.widening_mul(row_bytes));
+            let values: Vec<_> = rows.into_iter().map(|row| self.k.var(read(row))).collect();
+            // Loads under conditions would wait for each other, so the constant replaces a pixel that was read.
             if constant {
-                let cval = self.context.args.field(|a| &a.cval).read_as::<T>();
-                let sign = top.to_words()[1].reinterpret::<i32>();
-                for (value, row) in values.iter_mut().zip(rows) {
-                    *value = (row | sign).ge(0).select(*value, cval);
-                }
+                let (marks, sign) =
+                    (listed + self.args.get(|a| &a.rows) * 4, top.to_words()[1].reinterpret());
+                let ends = marks.load::<i32>() | marks.offset(4 * (batch - 1)).load::<i32>();
+                self.k.when((ends | sign).lt(0), || {
+                    let cval = self.context.args.field(|a| &a.cval).read_as::<T>();
+                    for (value, mark) in values.iter().zip(entries(marks)) {
+                        value.set((mark | sign).ge(0).select(value.get(), cval));
+                    }
+                });
             }
             let place = column.mul_add(self.pitch(), group * (batch * T::TYPE.size()) as i32);
+            let values: Vec<_> = values.into_iter().map(Var::get).collect();
             (self.part(|a| &a.tile) + place).store_vector(&values);
         });
     }
@@ -178,9 +199,10 @@ impl<'k> Block<'k> {
             let place = |step| self.first_read(patch, step).mul_add(self.pitch(), vector * 16);
             let from = self.part(|a| &a.tile) + place(across.outputs * across.step);
             let to = self.part(|a| &a.between) + place(across.outputs);
-            let one_term = Sums { lines: 1, ..across.clone() };
-            sums::each(k, across.lines, false, |term| {
-                let taps = k.shared_memory() + term * across.line_bytes(size) as i32;
+            let mut lines = (0..across.lines).map(|nth| across.line(nth));
+            sums::each(k, across.lines, matches!(across.taps, Taps::Unrolled(_)), |term| {
+                let one_term = lines.next().expect("each term has a line");
+                let taps = self.shared + term * across.line_bytes(size) as i32;
                 let results = one_term.generate::<T, _>(k, taps, CHUNK / size, |_, first| {
                     let start = from + first * sample_bytes;
                     move |nth| (start + sample_bytes * nth as i32).load_vector(CHUNK / size)
@@ -194,11 +216,10 @@ impl<'k> Block<'k> {
     }
 
     /// A thread takes some consecutive outputs of one column, and neighbouring threads neighbouring columns.
-    fn sum_down<T: Number>(self, first_row: Val<'k, i32>) {
+    fn sum_down<T: Number>(self, outputs: Rows<'k>) {
         let (k, Indexed { types, down, across, .. }) = (self.k, self.spec);
         let size = T::TYPE.size();
-        let taps =
-            k.shared_memory().offset(self.spec.tap_bytes() - down.lines * down.line_bytes(size));
+        let taps = self.shared.offset(self.spec.tap_bytes() - down.lines * down.line_bytes(size));
         let (source, step, line_bytes) = match across {
             None => (self.part(|a| &a.tile), self.spec.step_across, self.sample_bytes()),
             Some(_) => {
@@ -208,14 +229,12 @@ impl<'k> Block<'k> {
         };
         let patch_bytes = down.outputs * down.step * size;
         let per_vector = CHUNK.min(1 << patch_bytes.trailing_zeros()) / size;
-        let row_bytes = self.context.plane_of(|a| &a.output).pitch().convert::<i32>();
-        let (phases, rows) = (self.args.get(|a| &a.y.phases), self.context.y.get(|y| &y.outputs));
 
         self.share(self.args.get(|a| &a.tasks[2]), |task| {
             let (patch, column) = tables::divide(task, self.args.field(|a| &a.output_columns));
             let top = (self.part(|a| &a.output_table) + column * 8).load::<u64>();
-            let row = (patch * down.outputs as i32).mul_add(phases, first_row);
-            k.when(top.ne(0) & row.lt(rows), || {
+            let first = patch * down.outputs as i32;
+            k.when(first.lt(outputs.count), || {
                 let place =
                     self.first_read(column, step).mul_add(self.pitch(), patch * patch_bytes as i32);
                 let results = down.generate::<T, _>(k, taps, 1, |line, first| {
@@ -223,11 +242,12 @@ impl<'k> Block<'k> {
                     let mut values = sums::in_vectors(start, per_vector);
                     move |nth| vec![values(nth)]
                 });
-                for (nth, result) in results.into_iter().enumerate() {
-                    let (row, element) =
-                        (phases.mul_add(nth as i32, row), types.finish(self.context.args, result));
-                    let to = top.pointer() + row.widening_mul(row_bytes);
-                    k.when(row.lt(rows), || store_raw(to, types.output, &element));
+                let left = top.ne(0).select(outputs.count - first, 0);
+                let start = top.pointer() + first.widening_mul(outputs.step_bytes);
+                for (nth, result) in (0..).zip(results) {
+                    let element = types.finish(self.context.args, result);
+                    let to = start + outputs.step_bytes.widening_mul(nth);
+                    k.when(left.ge(nth + 1), || store_raw(to, types.output, &element));
                 }
             });
         });

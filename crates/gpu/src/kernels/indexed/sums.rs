@@ -1,20 +1,23 @@
 //! Some consecutive outputs of a sum of one-dimensional correlations, with the taps in shared memory.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use faltung_ptx::{Builder, Number, Ptr, Shared, Val, Var};
 
 use crate::kernels::CHUNK;
 
-/// How a tap of zero is kept from spreading a NaN.
+/// What the code makes of the taps. One that is zero must not spread a NaN.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(crate) enum Zeros {
-    /// The code is unrolled, over the taps that are marked here line by line.
-    LeftOut(Vec<bool>),
+pub(crate) enum Taps {
+    /// It is unrolled, over the taps that are marked here line by line.
+    Unrolled(Vec<bool>),
     /// It loops over lines and pieces, and tests each tap.
     Tested,
-    /// It loops, and there is no such tap or no such value.
-    Harmless,
+    /// It loops, and no tap is zero or no value a NaN.
+    Looped,
+    /// Those of a line are equal and not zero, and the outputs' windows have a middle in common.
+    Uniform,
 }
 
 /// `out[o] = Σ tap[line][j] · in[line][o · step + j]`
@@ -28,7 +31,7 @@ pub(crate) struct Sums {
     pub piece: usize,
     /// Whether each piece is summed on its own first, which keeps the rounding error of many taps small.
     pub two_levels: bool,
-    pub zeros: Zeros,
+    pub taps: Taps,
 }
 
 /// Reads consecutive values, each vector of them once.
@@ -63,6 +66,20 @@ impl Sums {
         (self.len * tap_bytes).next_multiple_of(CHUNK)
     }
 
+    /// The distance from the first output's window to the last one's.
+    pub(crate) const fn spread(&self) -> usize {
+        (self.outputs - 1) * self.step
+    }
+
+    /// One line alone, or any line if they share their code.
+    pub(super) fn line(&self, nth: usize) -> Self {
+        let taps = match &self.taps {
+            Taps::Unrolled(used) => Taps::Unrolled(used[nth * self.len..][..self.len].into()),
+            shared => shared.clone(),
+        };
+        Self { lines: 1, taps, ..*self }
+    }
+
     /// Each input and output is `width` values. `inputs(line, first)` reads a line's inputs from that one on.
     pub(super) fn generate<'k, T: Number, Read: FnMut(usize) -> Vec<Val<'k, T>>>(
         &self,
@@ -74,8 +91,16 @@ impl Sums {
         let size = T::TYPE.size();
         let zeros = || (0..self.outputs * width).map(|_| k.var(T::default())).collect::<Vec<_>>();
         let totals = zeros();
-        let mut marks = match &self.zeros {
-            Zeros::LeftOut(used) => Some(used.iter()),
+        if self.taps == Taps::Uniform {
+            each(k, self.lines, false, |line| {
+                let tap = (taps + line * self.line_bytes(size) as i32).load();
+                let windows = self.windows(k, tap, width, |first| inputs(line, first));
+                totals.iter().zip(windows).for_each(|(total, sum)| total.increase(sum));
+            });
+            return totals.into_iter().map(Var::get).collect();
+        }
+        let mut marks = match &self.taps {
+            Taps::Unrolled(used) => Some(used.iter()),
             _ => None,
         };
         let unrolled = marks.is_some();
@@ -101,6 +126,51 @@ impl Sums {
         totals.into_iter().map(Var::get).collect()
     }
 
+    /// A window is the middle that all share, a suffix of what comes before it and a prefix of what follows. That takes
+    /// no subtraction, so a NaN stays in the windows that hold it.
+    fn windows<'k, T: Number, Read: FnMut(usize) -> Vec<Val<'k, T>>>(
+        &self,
+        k: &'k Builder,
+        tap: Val<'k, T>,
+        width: usize,
+        inputs: impl Fn(Val<'k, i32>) -> Read,
+    ) -> Vec<Val<'k, T>> {
+        let zeros = |count: usize| (0..count).map(|_| k.var(T::default())).collect::<Vec<_>>();
+        let add = |sums: &[Var<'k, T>], read: &mut Read, inputs: Range<usize>| {
+            let values = inputs.flat_map(read);
+            sums.iter().cycle().zip(values).for_each(|(sum, value)| sum.add_product(value, tap));
+        };
+        let (suffix, prefix, mut read) = (zeros(width), zeros(width), inputs(k.constant(0)));
+        let add_piece = |read: &mut Read, inputs: Range<usize>| {
+            // Four sums side by side do not wait for each other.
+            let sums = zeros(if inputs.is_empty() { 0 } else { 4 });
+            add(&sums, read, inputs);
+            suffix.iter().cycle().zip(sums).for_each(|(total, sum)| total.increase(sum.get()));
+        };
+        let start = self.spread().next_multiple_of(4).min(self.len);
+        let whole = (self.len - start) / self.piece;
+        each(k, whole, false, |nth| {
+            add_piece(&mut inputs(nth.mul_add(self.piece as i32, start as i32)), 0..self.piece);
+        });
+        add_piece(&mut read, start + whole * self.piece..self.len);
+        add(&suffix, &mut read, self.spread()..start);
+
+        let between =
+            |output: usize, from: usize| from + (output - 1) * self.step..from + output * self.step;
+        let mut windows = vec![Vec::new(); self.outputs];
+        for output in (0..self.outputs).rev() {
+            windows[output] = suffix.iter().map(|sum| sum.get()).collect();
+            if output > 0 {
+                add(&suffix, &mut read, between(output, 0));
+            }
+        }
+        for (output, window) in windows.iter_mut().enumerate().skip(1) {
+            add(&prefix, &mut read, between(output, self.len));
+            window.iter_mut().zip(&prefix).for_each(|(sum, more)| *sum = *sum + more.get());
+        }
+        windows.concat()
+    }
+
     fn add_products<'k, T: Number>(
         &self,
         k: &'k Builder,
@@ -118,7 +188,7 @@ impl Sums {
         let add = |output: usize, values: Vec<Val<'k, T>>, tap| {
             outputs[output].iter().zip(values).for_each(|(sum, value)| sum.add_product(value, tap));
         };
-        if self.zeros == Zeros::Tested {
+        if self.taps == Taps::Tested {
             for &j in used {
                 let (tap, values): (_, Vec<_>) =
                     (tap(j), (0..self.outputs).map(|o| input(o, j)).collect());

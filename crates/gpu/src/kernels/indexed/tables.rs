@@ -5,7 +5,7 @@ use faltung_ptx::{Parameter, Val};
 
 use super::Block;
 use crate::kernels::AxisArgs;
-use crate::kernels::arguments::{Plane, source};
+use crate::kernels::arguments::source;
 
 /// Division by one multiplication. It is exact while the dividend times the divisor is at most 2^31.
 #[derive(Debug, Clone, Copy, Default, Pod, Zeroable)]
@@ -33,7 +33,7 @@ pub(super) fn divide<'k>(
     (quotient, dividend - quotient * divisor.get(|d| &d.by))
 }
 
-/// Output `i` belongs to phase `i % phases`. The outputs of a phase read *samples* that are one dilation apart.
+/// How the phases of an axis are shared among blocks.
 #[derive(Debug, Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct IndexedAxis {
@@ -58,19 +58,34 @@ fn sample<'k>(
     source(axis, position.min(axis.get(|a| &a.end) - 1))
 }
 
+/// A block's rows of output.
+#[derive(Clone, Copy)]
+pub(super) struct Rows<'k> {
+    /// From its first to the image's last of that phase.
+    pub count: Val<'k, i32>,
+    pub step_bytes: Val<'k, i32>,
+}
+
 impl<'k> Block<'k> {
-    /// Lists the source of each row, and the address in row 0 of each column of input and of output. Under the
-    /// constant border, either has its top bit set; a column past the outputs has address 0. Returns the first row of output.
-    pub(super) fn fill_tables(self) -> Val<'k, i32> {
+    /// Lists the source of each row, the address in row 0 of each column of input, and the address of each column's
+    /// first output or 0.
+    ///
+    /// In place of the constant border stands the first row or column. Such a column's address has its top bit set,
+    /// and such a row is negative in a second list.
+    pub(super) fn fill_tables(self) -> Rows<'k> {
         let Self { context, args, spec, .. } = self;
         let (y, x) = (args.field(|a| &a.y), args.field(|a| &a.x));
         let (row_phases, column_phases) = (y.get(|y| &y.phases), x.get(|x| &x.phases));
         let (down, phase) = divide(context.block_y, y.field(|y| &y.interleaved));
         let first_row = (down * y.get(|y| &y.outputs)).mul_add(row_phases, phase);
-        let rows = (args.get(|a| &a.input_table) - args.get(|a| &a.row_table)) >> 2;
-        self.share(rows, |nth| {
+        let rows = args.get(|a| &a.rows);
+        self.share_from(2, rows, |nth| {
             let row = sample(context.y, row_phases, first_row, (nth, spec.down.step));
-            (self.part(|a| &a.row_table) + nth * 4).store(row);
+            let entry = self.part(|a| &a.row_table) + nth * 4;
+            entry.store(row.max(0));
+            if spec.constant {
+                (entry + rows * 4).store(row);
+            }
         });
 
         let (across, group) = divide(context.block_x, x.field(|x| &x.interleaved));
@@ -84,23 +99,24 @@ impl<'k> Block<'k> {
             let (phase, channel) = divide(sequence.min(sequences - 1), args.field(|a| &a.channels));
             (nth, first_pixel + phase, channel, sequence.lt(sequences))
         };
-        let address = |plane: Plane<'k>, pixel, channel| {
-            (plane.origin + plane.across(pixel, channel)).address()
-        };
-        self.share(args.get(|a| &a.input_columns.by), |column| {
+        let (input, output) = (context.plane_of(|a| &a.input), context.plane_of(|a| &a.output));
+        self.share_from(0, args.get(|a| &a.input_columns.by), |column| {
             let (nth, first, channel, _) = locate(column);
             let pixel = sample(context.x, column_phases, first, (nth, spec.step_across));
-            let address = address(context.plane_of(|a| &a.input), pixel.max(0), channel);
+            let address = (input.origin + input.across(pixel.max(0), channel)).address();
             let marked = address | pixel.ge(0).select(0, 1 << 63);
             (self.part(|a| &a.input_table) + column * 8).store(marked);
         });
-        self.share(args.get(|a| &a.output_columns.by), |column| {
+        self.share_from(1, args.get(|a| &a.output_columns.by), |column| {
             let (nth, first, channel, exists) = locate(column);
             let pixel = nth.mul_add(column_phases, first);
-            let address = address(context.plane_of(|a| &a.output), pixel, channel);
+            let address = (output.row(first_row) + output.across(pixel, channel)).address();
             let exists = exists & pixel.lt(context.x.get(|x| &x.outputs));
             (self.part(|a| &a.output_table) + column * 8).store(exists.select(address, 0));
         });
-        first_row
+        let (left, in_use) =
+            (context.y.get(|y| &y.outputs) - first_row, y.field(|y| &y.interleaved));
+        let count = divide(left + in_use.get(|d| &d.by) - 1, in_use).0;
+        Rows { count, step_bytes: output.pitch().convert::<i32>() * row_phases }
     }
 }

@@ -2,58 +2,41 @@
 
 mod cost;
 
-use faltung_core::{Axis, DType, Pair, Term, gcd};
+use faltung_core::{DType, Pair, Term};
 
+use super::phases::Phased;
 use super::{Pass, Schedule, Scheduler, Step};
 use crate::constants::Contents;
-use crate::kernels::{CHUNK, Divisor, Indexed, IndexedArgs, IndexedAxis, Spec, Sums, Zeros};
+use crate::kernels::{CHUNK, Divisor, Indexed, IndexedArgs, IndexedAxis, Spec, Sums, Taps};
 
 /// The most products that are unrolled without their zero taps, and the most in the body of a loop.
-const UNROLLED_PRODUCTS: usize = 900;
+const UNROLLED_PRODUCTS: usize = 1400;
 const LOOPED_PRODUCTS: usize = 512;
 const LONGEST_PIECE: usize = 64;
+/// Up to so many equal taps, sharing their sums saves nothing.
+const LEAST_UNIFORM: usize = 4;
 /// The outputs of a thread's patch in each pass. Odd numbers across keep neighbouring patches in different banks.
 const PATCHES: [Pair<usize>; 4] =
     [Pair { y: 2, x: 1 }, Pair { y: 4, x: 3 }, Pair { y: 8, x: 5 }, Pair { y: 16, x: 7 }];
 
-/// An axis as phases that each have no dilation.
-#[derive(Debug, Clone, Copy)]
-struct Phased {
-    axis: Axis,
-    phases: usize,
-    /// The outputs of the longest phase.
-    outputs: usize,
-    /// The samples from one output of a phase to the next, without those that neither reads.
-    step: usize,
-}
-
 impl Phased {
-    fn new(axis: Axis) -> Self {
-        let dilation = if axis.taps > 1 { axis.dilation } else { 1 };
-        let common = gcd(axis.stride, dilation);
-        let (phases, step) = (dilation / common, (axis.stride / common).min(axis.taps));
-        Self { axis, phases, outputs: axis.output.div_ceil(phases), step }
+    /// The samples from one output to the next, without those that neither reads.
+    fn kept_step(self) -> usize {
+        self.step.min(self.axis.taps)
     }
 
-    const fn samples(self, outputs: usize) -> usize {
-        (outputs - 1) * self.step + self.axis.taps
+    fn samples(self, outputs: usize) -> usize {
+        (outputs - 1) * self.kept_step() + self.axis.taps
     }
 
     /// The fewest outputs, in whole patches, that need no more tiles than `most` does.
     fn evened(self, most: usize, patch: usize) -> usize {
         self.outputs.div_ceil(self.outputs.div_ceil(most.max(1))).next_multiple_of(patch)
     }
-
-    /// Whether the positions of a tile's samples fit 32 bits, those past the last output too.
-    fn fits(self, samples: usize) -> bool {
-        let Axis { output, stride, dilation, .. } = self.axis;
-        let outputs = output as f64 + (samples as f64 + 1.0) * self.phases as f64;
-        outputs * stride as f64 + self.step as f64 * dilation as f64 <= f64::from(1 << 30)
-    }
 }
 
 /// A block's share of the work.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 struct Tiling {
     /// Of one phase.
     outputs: Pair<usize>,
@@ -99,29 +82,27 @@ impl Scheduler<'_> {
     }
 
     fn indexed(self, pass: Pass, rows: &[&[f64]], columns: &[&[f64]]) -> Option<Schedule> {
-        let usable = pass.input.pitch_fits_32_bits() && pass.output.pitch_fits_32_bits();
-        (usable && !pass.input.layout.shape().is_empty()).then_some(())?;
+        let usable = pass.input.pitch_fits_32_bits() && !pass.input.layout.shape().is_empty();
+        usable.then_some(())?;
         let axes = Pair { y: Phased::new(pass.y), x: Phased::new(pass.x) };
         let per_vector = CHUNK / pass.sums.size();
         let best_with = |patch: Pair<usize>| {
             let across = match rows {
                 [] => None,
-                _ => Some(self.sums(&pass, rows, axes.x.step, (patch.x, per_vector))?),
+                _ => Some(self.sums(&pass, rows, axes.x.kept_step(), (patch.x, per_vector))?),
             };
             let spec = Indexed {
                 types: pass.types(),
                 constant: pass.y.reads_cval() || pass.x.reads_cval(),
                 batch: 0,
                 across,
-                down: self.sums(&pass, columns, axes.y.step, (patch.y, 1))?,
-                step_across: axes.x.step,
+                down: self.sums(&pass, columns, axes.y.kept_step(), (patch.y, 1))?,
+                step_across: axes.x.kept_step(),
             };
             let price = cost::Price::new(self.target, &pass, &spec);
-            let sized =
-                tilings(&pass, &spec, axes).map(|tiling| Sizes::new(&pass, &spec, axes, tiling));
-            let fitting = sized.filter(|sizes| sizes.shared_bytes() <= self.target.shared_bytes);
-            let priced = fitting.map(|sizes| (price.best(&sizes), sizes));
-            let ((threads, seconds), sizes) = priced.min_by(|a, b| a.0.1.total_cmp(&b.0.1))?;
+            let ((threads, seconds), sizes) = best_tiling(&pass, &spec, axes, |sizes| {
+                (sizes.shared_bytes() <= self.target.shared_bytes).then(|| price.best(sizes))
+            })?;
             Some((seconds, threads, Indexed { batch: sizes.batch, ..spec }, sizes))
         };
         let (seconds, threads, spec, sizes) =
@@ -159,50 +140,82 @@ impl Scheduler<'_> {
         let taps = || lines.iter().flat_map(|line| line.iter().copied());
         let used = taps().filter(|&tap| tap != 0.0).count();
         let is_finite = pass.input.layout.dtype().is_integer() && pass.cval.abs() < 1e18;
-        let zeros = if together == lines.len() && used * outputs * width <= UNROLLED_PRODUCTS {
-            Zeros::LeftOut(taps().map(|tap| tap != 0.0).collect())
+        let spread = (outputs - 1) * step;
+        let is_uniform = |line: &&[f64]| line[0] != 0.0 && line.iter().all(|&tap| tap == line[0]);
+        let taps = if len > spread.max(LEAST_UNIFORM) && lines.iter().all(is_uniform) {
+            Taps::Uniform
+        } else if used * outputs * width <= UNROLLED_PRODUCTS {
+            Taps::Unrolled(taps().map(|tap| tap != 0.0).collect())
         } else if is_finite || used == lines.len() * len {
-            Zeros::Harmless
+            Taps::Looped
         } else {
-            Zeros::Tested
+            Taps::Tested
         };
         let piece = (LOOPED_PRODUCTS / (outputs * width)).min(LONGEST_PIECE) / 4 * 4;
         let pieces = (together * len.div_ceil(piece)).min(used);
         let terms = (together * len).min(used);
         let two_levels = self.recipe.run_length(terms) < terms;
-        let roundings = piece.min(len) + pieces;
+        let roundings = match taps {
+            Taps::Uniform => {
+                piece * width / 4 + (len / piece + 1) * 4 / width + spread + together + 4
+            }
+            _ => piece.min(len) + pieces,
+        };
         (!two_levels || self.recipe.run_length(roundings) >= roundings).then_some(())?;
         // Wider patches of `f64` have too few registers.
         (pass.sums != DType::F64 || outputs <= 8).then_some(())?;
-        Some(Sums { lines: lines.len(), len, step, outputs, piece, two_levels, zeros })
+        Some(Sums { lines: lines.len(), len, step, outputs, piece, two_levels, taps })
     }
 }
 
 /// The sequences that a row is made of.
 fn sequences(pass: &Pass, x: Phased) -> usize {
-    x.phases.min(x.axis.output) * pass.channels()
+    x.in_use() * pass.channels()
 }
 
-fn tilings(pass: &Pass, spec: &Indexed, axes: Pair<Phased>) -> impl Iterator<Item = Tiling> {
-    let patch =
-        Pair { y: spec.down.outputs, x: spec.across.as_ref().map_or(1, |sums| sums.outputs) };
-    let all = sequences(pass, axes.x);
-    let distinct = |mut sizes: Vec<usize>| {
-        sizes.dedup();
-        sizes.into_iter()
+/// Improves a tile's height, its width and its sequences in turn, which is far quicker than trying all together.
+fn best_tiling(
+    pass: &Pass,
+    spec: &Indexed,
+    axes: Pair<Phased>,
+    price: impl Fn(&Sizes) -> Option<(usize, f64)>,
+) -> Option<((usize, f64), Sizes)> {
+    const CHOICES: [&[usize]; 3] =
+        [&[1, 2, 3, 4, 6, 8, 12, 16], &[16, 32, 48, 64, 96, 128, 192, 256], &[1, 4, 8, 16, 32]];
+    let (all, across) =
+        (sequences(pass, axes.x), spec.across.as_ref().map_or(1, |sums| sums.outputs));
+    let tiling = |[patches, elements, most]: [usize; 3]| {
+        let sequences = all.div_ceil(all.div_ceil(most));
+        let y = axes.y.evened(patches * spec.down.outputs, spec.down.outputs);
+        let x = axes.x.evened((elements / sequences / across * across).max(across), across);
+        Tiling { outputs: Pair { y, x }, sequences }
     };
-    let side_by_side =
-        distinct([1, 4, 8, 16, 32].map(|most| all.div_ceil(all.div_ceil(most))).into());
-    side_by_side.flat_map(move |sequences| {
-        let heights = [1, 2, 4, 8, 16].map(|patches| axes.y.evened(patches * patch.y, patch.y));
-        let width = move |elements: usize| {
-            axes.x.evened((elements / sequences / patch.x * patch.x).max(patch.x), patch.x)
-        };
-        distinct(heights.into()).flat_map(move |y| {
-            distinct([16, 32, 64, 128, 256].map(width).into())
-                .map(move |x| Tiling { outputs: Pair { y, x }, sequences })
-        })
-    })
+    let improved = |(mut chosen, order): ([usize; 3], [usize; 3])| {
+        let mut best = None::<((usize, f64), Sizes)>;
+        for dimension in order.into_iter().cycle().take(5) {
+            let mut last = best.map(|(_, sizes)| sizes.tiling);
+            for &choice in CHOICES[dimension] {
+                let mut tried = chosen;
+                tried[dimension] = choice;
+                let tiling = tiling(tried);
+                if last.replace(tiling) == Some(tiling) {
+                    continue;
+                }
+                let sizes = Sizes::new(pass, spec, axes, tiling);
+                if let Some(priced) =
+                    price(&sizes).filter(|new| best.is_none_or(|(old, _)| new.1 < old.1))
+                {
+                    (chosen, best) = (tried, Some((priced, sizes)));
+                }
+            }
+            if best.is_none() {
+                chosen[dimension] = CHOICES[dimension][0];
+            }
+        }
+        best
+    };
+    let starts = [([4, 64, 8], [2, 0, 1]), ([12, 32, 4], [1, 0, 2])];
+    starts.into_iter().filter_map(improved).min_by(|a, b| a.0.1.total_cmp(&b.0.1))
 }
 
 impl Sizes {
@@ -219,17 +232,15 @@ impl Sizes {
             spec.across.as_ref().map_or((0, 0), |sums| (sums.lines, output_columns / sums.outputs));
         let parts = [
             spec.tap_bytes(),
-            4 * rows,
+            (4 * rows) << usize::from(spec.constant),
             8 * input_columns,
             8 * output_columns,
             input_columns * pitch,
             terms * output_columns * pitch,
         ];
         let mut end = 0;
-        let interleaved = Pair {
-            y: axes.y.phases.min(pass.y.output),
-            x: sequences(pass, axes.x).div_ceil(side_by_side),
-        };
+        let interleaved =
+            Pair { y: axes.y.in_use(), x: sequences(pass, axes.x).div_ceil(side_by_side) };
         Self {
             tiling,
             sequences: sequences(pass, axes.x),
@@ -263,7 +274,13 @@ impl Sizes {
     fn arguments(&self, pass: &Pass, axes: Pair<Phased>, threads: usize) -> Option<IndexedArgs> {
         let Self { tiling, input_columns, output_columns, tasks, ends, interleaved, grid, .. } =
             *self;
-        (axes.y.fits(self.rows) && axes.x.fits(input_columns)).then_some(())?;
+        let output = pass.output.layout;
+        let row_bytes = output.strides().row.unsigned_abs() * output.dtype().size();
+        i32::try_from(row_bytes.saturating_mul(axes.y.phases)).ok()?;
+        let fits = |axis: Phased, samples: usize| {
+            axis.fits(samples.saturating_mul(axis.step.div_ceil(axis.kept_step())))
+        };
+        (fits(axes.y, self.rows) && fits(axes.x, input_columns)).then_some(())?;
         let axis = |phased: Phased, outputs: usize, interleaved, blocks| {
             let interleaved = Divisor::new(interleaved, blocks)?;
             Some(IndexedAxis { phases: phased.phases as i32, outputs: outputs as i32, interleaved })
@@ -271,7 +288,12 @@ impl Sizes {
         let all = self.sequences;
         let [row_table, input_table, output_table, tile, between, _] = ends.map(|end| end as i32);
         Some(IndexedArgs {
-            y: axis(axes.y, tiling.outputs.y, interleaved.y, grid.y)?,
+            y: axis(
+                axes.y,
+                tiling.outputs.y,
+                interleaved.y,
+                grid.y.max(pass.y.output + interleaved.y),
+            )?,
             x: axis(axes.x, tiling.outputs.x, interleaved.x, grid.x)?,
             channels: Divisor::new(pass.channels(), all)?,
             sequences: all as i32,
@@ -287,7 +309,8 @@ impl Sizes {
             output_table,
             tile,
             between,
-            unused: [0; 3],
+            rows: self.rows as i32,
+            unused: [0; 2],
         })
     }
 }

@@ -1,8 +1,11 @@
 //! Schedules for transforms: the shape of the tiles, and whether they fit in a block.
 
+mod cost;
+
 use faltung_core::spectral::Guard;
 use faltung_core::{Axis, Border, DType, Kernel, Layout, Pair, Shape};
 
+use super::phases::Phased;
 use super::{Buffer, Operand, Pass, Schedule, Scheduler, Step};
 use crate::constants::Contents;
 use crate::kernels::{Fft, FftArgs, Network, STATE_WORDS, Spec, encode};
@@ -32,7 +35,7 @@ struct Tiling {
     spec: Fft,
     advance: Pair<usize>,
     tiles: Pair<usize>,
-    /// Jobs in one plane, and in global memory at a time.
+    /// Jobs in all, and in global memory at a time.
     jobs: usize,
     slots: usize,
     seconds: f64,
@@ -89,6 +92,7 @@ impl Scheduler<'_> {
     ) -> Option<Schedule> {
         let usable = pass.input.pitch_fits_32_bits() && pass.output.pitch_fits_32_bits();
         (usable && !original.0.layout.shape().is_empty()).then_some(())?;
+        let pass = Pass { y: Phased::new(pass.y).axis, x: Phased::new(pass.x).axis, ..pass };
         let guard = Guard::new(self.problem, self.recipe, kernel, passes);
         let positive = kernel.weights().all(|weight| weight >= 0.0);
         let finite = original.0.layout.dtype().is_integer() && pass.cval.is_finite();
@@ -133,11 +137,13 @@ impl Scheduler<'_> {
             passes,
             sampled: (!guard.tame).then(|| original.0.layout.dtype()),
             constant: pass.y.reads_cval() || pass.x.reads_cval(),
+            dilated: pass.y.dilation > 1 || pass.x.dilation > 1,
             exact: self.recipe.exact,
             renormalizes: false,
         };
         let advance = |axis: Axis, bits: usize| {
-            (1_usize << bits).checked_sub(axis.reach()).filter(|&advance| advance > 0)
+            let advance = (1_usize << bits).checked_sub(axis.taps - 1);
+            advance.filter(|&advance| advance > 0 && Phased::new(axis).fits(2 << bits))
         };
         let advance = Pair {
             y: advance(pass.y, spec.tile_bits().y)?,
@@ -146,72 +152,41 @@ impl Scheduler<'_> {
         let resident = (self.target.shared_bytes / spec.shared_bytes())
             .min(RESIDENT_THREADS / network.threads());
         (resident > 0 && !network.transformed_bits().is_empty()).then_some(())?;
-        let tiles =
-            |axis: Axis, advance: usize| ((axis.output - 1) * axis.stride + 1).div_ceil(advance);
+        let tiles = |axis: Axis, advance: usize| {
+            let phased = Phased::new(axis);
+            phased.in_use() * ((phased.outputs - 1) * phased.step + 1).div_ceil(advance)
+        };
         let tiles = Pair { y: tiles(pass.y, advance.y), x: tiles(pass.x, advance.x) };
-        let (planes, jobs) =
-            (pass.input.layout.shape().planes, (tiles.y * tiles.x).div_ceil(2) * pass.channels());
+        let planes = pass.input.layout.shape().planes;
+        let all = (tiles.y * tiles.x).checked_mul(planes * pass.channels())?;
+        let jobs = all.div_ceil(2);
         let (tasks_a_pass, blocks) =
             (1 << (spec.tile_bits().y - network.bits.y), resident * self.target.multiprocessors);
         // Tasks are numbered in 32 bits, through up to 512 rounds.
-        (if passes { jobs * planes * tasks_a_pass < 1 << 20 } else { jobs < 1 << 30 })
-            .then_some(())?;
+        (if passes { jobs * tasks_a_pass < 1 << 20 } else { jobs < 1 << 30 }).then_some(())?;
 
         // Enough slots that a pass is over before the next one's tasks are drawn, if memory allows.
         let tile_bytes = tasks_a_pass * network.points() * network.point_bytes();
         let padded = |axis: Axis| axis.input.max(axis.footprint(0..axis.output).count());
         let image_bytes =
             planes * pass.channels() * padded(pass.y) * padded(pass.x) * pass.sums.size();
-        let spare =
-            (2 * image_bytes + SPARE_BYTES).saturating_sub(transformed.spectra * tile_bytes / 2);
-        let room = (spare + if spec.keeps_in_output() || guard.tame { image_bytes } else { 0 })
-            / tile_bytes;
-        let slots = ((3 * blocks / 2).div_ceil(tasks_a_pass) + 1).min(room).clamp(1, jobs * planes);
-        let slots = (jobs * planes).div_ceil((jobs * planes).div_ceil(slots));
+        let sorted = [pass.input, pass.output]
+            .into_iter()
+            .filter(|array| matches!(array.buffer, Buffer::PackedInput | Buffer::PackedOutput));
+        let taken = sorted.map(Operand::bytes).sum::<usize>()
+            + if spec.keeps_in_output() || guard.tame { 0 } else { image_bytes }
+            + transformed.spectra * tile_bytes / 2;
+        let room = (3 * image_bytes + SPARE_BYTES).saturating_sub(taken) / tile_bytes;
+        let slots = ((3 * blocks / 2).div_ceil(tasks_a_pass) + 1).min(room).clamp(1, jobs);
+        let slots = jobs.div_ceil(jobs.div_ceil(slots));
 
-        // Fitted on an H100: instructions for each point of a block, and the stalls that few blocks cannot hide.
-        let moving = if guard.tame { 45.0 } else { 60.0 } + 100.0 / (1 << network.bits.x) as f64;
-        let apart = |array: Operand| {
-            (array.layout.strides().column.unsigned_abs() * array.layout.dtype().size()).min(32)
-                as f64
+        let (tasks, at_once) = match passes {
+            false => (jobs, blocks),
+            true => (tasks_a_pass * jobs, blocks.min(slots * tasks_a_pass)),
         };
-        let moving = moving
-            + (apart(pass.input) + apart(pass.output) - 8.0).max(0.0)
-                * if passes { 4.0 } else { 1.0 }
-                * 4.0
-                / pass.sums.size() as f64;
-        let moving = moving + 160.0 / network.points_a_thread as f64 - 5.0;
-        let (per_point, tasks) = match passes {
-            false => (moving + 7.0 * network.transformed_bits().len() as f64, jobs * planes),
-            true => (
-                (moving
-                    + 160.0
-                    + 100.0 / (1 << network.bits.y) as f64
-                    + 14.0 * network.bits.x as f64)
-                    / 3.0,
-                3 * tasks_a_pass * jobs * planes,
-            ),
-        };
-        let at_once = if passes { blocks.min(slots * tasks_a_pass) } else { blocks };
-        let turns = if passes {
-            (tasks as f64 / at_once as f64).max(3.0)
-        } else {
-            tasks.div_ceil(at_once) as f64
-        };
-        let sharing = (tasks.min(at_once).div_ceil(self.target.multiprocessors) as f64
-            + 0.5 * 256.0 / network.threads() as f64
-            + 0.25)
-            * network.points() as f64;
         let over_budget = if passes && room == 0 { 10.0 } else { 1.0 };
-        let instructions = turns * sharing * per_point * self.target.multiprocessors as f64;
-        Some(Tiling {
-            spec,
-            advance,
-            tiles,
-            jobs,
-            slots,
-            seconds: over_budget * pass.seconds(self.target, 1.0, instructions),
-        })
+        let seconds = over_budget * cost::seconds(self.target, &pass, &spec, tasks, at_once);
+        Some(Tiling { spec, advance, tiles, jobs, slots, seconds })
     }
 
     fn launches(
@@ -230,9 +205,7 @@ impl Scheduler<'_> {
             y: len(spec.tile_bits().y, network.transformed.y),
             x: len(spec.tile_bits().x, network.transformed.x),
         };
-        let dilation = Pair { y: pass.y.dilation, x: pass.x.dilation };
-        let spectra =
-            Spectra { network, len, half: spec.passes, dilation, count, kernel: kernel.clone() };
+        let spectra = Spectra { network, len, half: spec.passes, count, kernel: kernel.clone() };
 
         let real = |value| u64::from_le_bytes(encode(pass.sums, value));
         let args = FftArgs {
@@ -245,14 +218,15 @@ impl Scheduler<'_> {
             spectra: [0, 1, 2].map(|nth| spectra.offset(nth.min(count - 1)) as i64),
             sampled: [shape.planes, shape.height, shape.width].map(|side| side as u32),
             advance: [advance.y as i32, advance.x as i32],
-            tiles_across: tiles.x as i32,
-            tiles: (tiles.y * tiles.x) as i32,
-            jobs: if spec.passes { (jobs * shape.planes) as i32 } else { 0 },
+            tiles_a_plane: [tiles.y as i32, tiles.x as i32],
+            tiles: (tiles.y * tiles.x * shape.planes * shape.channels) as i32,
+            jobs: if spec.passes { jobs as i32 } else { 0 },
             slots: slots as i32,
-            unused: 0,
+            phases: [pass.y, pass.x].map(|axis| Phased::new(axis).in_use() as i32),
         };
         let apart = spec.sampled.is_some() && !spec.keeps_in_output();
-        let kept = Operand::scratch(Buffer::Kept, pass.sums, pass.output.layout.shape()).ok()?;
+        let layout = Layout::planar(pass.sums, pass.output.layout.shape()).ok()?;
+        let kept = Operand { buffer: Buffer::Kept, layout };
         let mut step = Step {
             taps: bytemuck::bytes_of(&args).into(),
             shared_bytes: spec.shared_bytes(),
@@ -260,6 +234,7 @@ impl Scheduler<'_> {
             kept: apart.then_some(kept),
             constants: Some(Contents::Spectra(spectra)),
             seconds,
+            grid: [jobs, 1, 1],
             ..Step::new(Spec::Fft(spec.clone()), pass, jobs, 1)
         };
         if !spec.passes {
@@ -269,10 +244,10 @@ impl Scheduler<'_> {
         let state = Operand::scratch(
             Buffer::State,
             DType::I32,
-            Shape::new(1, (2 + slots + args.jobs as usize) * STATE_WORDS),
+            Shape::new(1, (2 + slots + jobs) * STATE_WORDS),
         )
         .ok()?;
-        let tasks = (args.jobs as usize) << (network.bits.x - network.bits.y);
+        let tasks = jobs << (network.bits.x - network.bits.y);
         let blocks = self.target.multiprocessors * (RESIDENT_THREADS / network.threads());
         (step.table, step.state) =
             (Operand::scratch(Buffer::Table, pass.sums, tile).ok(), Some(state));
