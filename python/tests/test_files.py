@@ -80,7 +80,7 @@ class TestOnGpu:
 
 
 def test_errors_name_the_cause_and_write_nothing(tmp_path: Path) -> None:
-    with pytest.raises(FileNotFoundError, match=r"missing\.png"):
+    with pytest.raises(FileNotFoundError, match=r"No such file or directory: .*missing\.png"):
         faltung.imread(tmp_path / "missing.png")
     with pytest.raises(ValueError, match="not a JPEG"):
         faltung.imread(__file__)

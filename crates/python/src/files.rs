@@ -29,13 +29,16 @@ fn run<T: Send>(
     threads: usize,
     task: impl FnOnce() -> faltung_io::Result<T> + Send,
 ) -> Result<T> {
-    let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build();
-    let pool = pool.map_err(|error| EngineError::Device(error.to_string()))?;
-    py.detach(|| pool.install(task)).map_err(|error| match error {
+    let outcome = py.detach(|| {
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build();
+        pool.map_err(|error| EngineError::Device(error.to_string()))?.install(task)
+    });
+    outcome.map_err(|error| match error {
         Error::Core(error) => error.into(),
         Error::Io(error) => Failure::from(match error.raw_os_error() {
             Some(number) => {
-                PyOSError::new_err((number, error.kind().to_string(), path.as_os_str().to_owned()))
+                let cause = error.to_string().replace(&format!(" (os error {number})"), "");
+                PyOSError::new_err((number, cause, path.as_os_str().to_owned()))
             }
             None => error.into(),
         }),
