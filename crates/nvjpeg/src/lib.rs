@@ -80,7 +80,7 @@ impl GpuFiles {
     }
 
     /// Whether to decode with the JPEG engines that some GPUs have, as is the default. On an H100 they take
-    /// 0.35 s longer to start than nvJPEG's kernels, but are a little faster and need half the CPU time.
+    /// 0.35 s longer to start than nvJPEG's kernels, and then need half the CPU time.
     #[must_use]
     pub fn hardware(self, hardware: bool) -> Self {
         Self { hardware, ..self }

@@ -18,7 +18,7 @@ const GPU_MEMORY: usize = 1 << 30;
 /// The files under way for the hardware decoders: a batch that fills them several times over, and the next.
 const HARDWARE_WORKERS: usize = 64;
 
-/// Seconds, as measured on an H100 and its host: what a core spends on a byte of JPEG, what the GPU spends on
+/// Seconds, erring towards the CPU for an H100: what a core spends on a byte of JPEG, what the GPU spends on
 /// a file, and what it takes to start and to end.
 const CPU_BYTE: f64 = 50e-9;
 const GPU_FILE: f64 = 300e-6;
@@ -26,7 +26,7 @@ const GPU_START: f64 = 0.7;
 
 /// The hardware decoders take longer to start than nvJPEG's kernels, but need half the CPU time. This many bytes
 /// for each thread repay that, where a file counts for at least [`SMALLEST_FILE`].
-const HARDWARE_BYTES: u64 = 64 << 20;
+const HARDWARE_BYTES: u64 = 128 << 20;
 const SMALLEST_FILE: u64 = 100 << 10;
 
 pub struct Resident {
