@@ -180,11 +180,8 @@ fn best_tiling(
     axes: Pair<Phased>,
     price: impl Fn(&Sizes) -> Option<(usize, f64)>,
 ) -> Option<((usize, f64), Sizes)> {
-    const CHOICES: [&[usize]; 3] = [
-        &[1, 2, 3, 4, 6, 8, 12, 16, 24, 32],
-        &[16, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768],
-        &[1, 4, 8, 16, 32],
-    ];
+    const CHOICES: [&[usize]; 3] =
+        [&[1, 2, 3, 4, 6, 8, 12, 16], &[16, 32, 48, 64, 96, 128, 192, 256], &[1, 4, 8, 16, 32]];
     let (all, across) =
         (sequences(pass, axes.x), spec.across.as_ref().map_or(1, |sums| sums.outputs));
     let tiling = |[patches, elements, most]: [usize; 3]| {
