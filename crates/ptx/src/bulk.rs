@@ -4,14 +4,15 @@ use crate::instruction::Operand;
 use crate::{Global, Ptr, Shared, Type, Val};
 
 impl<'k> Ptr<'k, Shared> {
+    fn make_barrier(self, count: usize) {
+        let operands = vec![self.operand(), self.builder.constant(count as u32).atom.into()];
+        self.builder.emit(&["mbarrier", "init", "shared"], &[Type::B64], operands);
+    }
+
     /// Sets up a signal here. Other threads may use it after a barrier.
     pub fn make_signal(self) {
         let k = self.builder;
-        k.emit(
-            &["mbarrier", "init", "shared"],
-            &[Type::B64],
-            vec![self.operand(), k.constant(1).atom.into()],
-        );
+        self.make_barrier(1);
         k.emit(&["fence", "proxy", "async"], &[], Vec::new());
     }
 
@@ -36,13 +37,25 @@ impl<'k> Ptr<'k, Shared> {
         });
     }
 
-    /// Counts an arrival in the word here, and tells whether it is the last of `count`, which sees all that the others
-    /// did before theirs. The count then starts again.
-    pub fn arrives_last(self, count: usize) -> Val<'k, bool> {
+    /// Sets up a meeting of `count` threads in the 16 bytes here. They may use it after a barrier.
+    pub fn make_meeting(self, count: usize) {
+        self.make_barrier(count);
+        self.offset(8).store(self.builder.constant(0));
+    }
+
+    /// Comes to the meeting here. The last of its `count` threads runs `body`, and sees all that the others did before
+    /// they came. `parity` is 0 the first time, and then alternates.
+    pub fn when_last(self, count: usize, parity: Val<'k, i32>, body: impl FnOnce()) {
+        // The barrier does the ordering, as an atomic that did would wait for all the warp's loads.
         let (k, last) = (self.builder, count as u32 - 1);
-        let earlier = k.register::<u32>();
-        let operands = vec![earlier.atom.into(), self.operand(), k.constant(last).atom.into()];
-        k.emit(&["atom", "acq_rel", "cta", "shared", "inc"], &[Type::U32], operands);
-        earlier.eq(last)
+        let operands = vec![k.register::<u64>().atom.into(), self.operand()];
+        k.emit(&["mbarrier", "arrive", "shared"], &[Type::B64], operands);
+        let (earlier, word) = (k.register::<u32>(), self.offset(8).operand());
+        let operands = vec![earlier.atom.into(), word, k.constant(last).atom.into()];
+        k.emit(&["atom", "shared", "inc"], &[Type::U32], operands);
+        k.when(earlier.eq(last), || {
+            self.wait_for_signal(parity);
+            body();
+        });
     }
 }

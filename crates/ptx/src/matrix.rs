@@ -40,6 +40,12 @@ impl<'k> Ptr<'k, Shared> {
         self.builder.emit(&opcode, &[], vec![fragment(&words), self.operand()]);
         words
     }
+
+    /// On `sm_90a`, the reverse for 16-bit values, but each matrix is transposed on the way.
+    pub fn store_transposed(self, words: [Val<'k, u32>; 4]) {
+        let opcode = ["stmatrix", "sync", "aligned", "m8n8", "x4", "trans", "shared", "b16"];
+        self.builder.emit(&opcode, &[], vec![self.operand(), fragment(&words)]);
+    }
 }
 
 /// The floating-point types that tensor cores multiply. A product is 32 bytes deep, and sums in `f32`.
@@ -62,7 +68,7 @@ impl Factor {
     }
 }
 
-/// A factor in shared memory: lines of 32 bytes, whose halves lie side by side for every eight lines.
+/// A factor in shared memory: lines of 32 bytes, in groups of eight.
 #[derive(Debug, Clone, Copy)]
 pub struct SharedMatrix<'k> {
     /// The first line, the same in all four warps.
@@ -71,12 +77,24 @@ pub struct SharedMatrix<'k> {
     pub half: usize,
     /// The bytes from eight lines to the next eight.
     pub eight: usize,
+    /// The bytes from a line to the next: 16, or up to 128 for lines that lie whole and are [`swizzled`](Val::swizzled).
+    pub line: usize,
+}
+
+impl Val<'_, i32> {
+    /// Where this byte of shared memory lies if the 16-byte chunks of each line trade places, so that the same chunk
+    /// of eight lines takes up all banks. A line has 32, 64 or 128 bytes, and the pattern repeats after eight.
+    pub fn swizzled(self, line: usize) -> Self {
+        self ^ ((self >> 3) & (line as i32 - 16))
+    }
 }
 
 impl SharedMatrix<'_> {
     fn descriptor(self) -> Operand {
         let [half, eight] = [self.half, self.eight].map(|bytes| bytes as u32 / 16);
-        let words = [self.start.in_chunks() + (half << 16), self.start.builder.constant(eight)];
+        let swizzle = (8 - self.line.ilog2()) % 4;
+        let upper = self.start.builder.constant(eight | swizzle << 30);
+        let words = [self.start.in_chunks() + (half << 16), upper];
         Val::<u64>::from_words(&words).atom.into()
     }
 }
@@ -110,9 +128,8 @@ impl Builder {
         self.emit(&["mma", "sync", "aligned", shape, "row", "col"], &types, operands);
     }
 
-    /// On `sm_90a`, starts [`multiply`](Self::multiply) for four warps and 8, 16, 32, 64 or 128 columns at once.
-    /// Unless `add` holds, the product
-    /// replaces the sums.
+    /// On `sm_90a`, starts [`multiply`](Self::multiply) for four warps at once, and for 8 or 16 columns or a
+    /// multiple of 32 up to 256. Unless `add` holds, the product replaces the sums.
     pub fn start_product<'k>(
         &'k self,
         factor: Factor,
@@ -121,12 +138,12 @@ impl Builder {
         sums: &[Var<'k, f32>],
         add: Val<'k, bool>,
     ) {
-        const SHAPES: [[&str; 5]; 2] = [
-            ["m64n8k16", "m64n16k16", "m64n32k16", "m64n64k16", "m64n128k16"],
-            ["m64n8k8", "m64n16k8", "m64n32k8", "m64n64k8", "m64n128k8"],
-        ];
-        let (narrow, columns) = (factor != Factor::Tf32, 2 * sums.len() as u32);
-        let shape = SHAPES[usize::from(!narrow)][columns.ilog2() as usize - 3];
+        macro_rules! shapes {
+            ($($n:literal)+) => { [$([concat!("m64n", $n, "k8"), concat!("m64n", $n, "k16")]),+] };
+        }
+        let (narrow, columns) = (factor != Factor::Tf32, 2 * sums.len());
+        let nth = columns / 32 + usize::from(columns > 8);
+        let shape = shapes!(8 16 32 64 96 128 160 192 224 256)[nth][usize::from(narrow)];
         let (a, transposable) = match a {
             Left::Registers(words) => (fragment(&words), 1),
             Left::Shared(matrix) => (matrix.descriptor(), 2),

@@ -101,7 +101,7 @@ impl Display for Statement {
 impl Display for Entry {
     fn fmt(&self, f: &mut Formatter<'_>) -> Result {
         writeln!(f, ".version {ISA_VERSION}\n.target {}\n.address_size 64\n", self.arch.name())?;
-        writeln!(f, ".extern .shared .align 16 .b8 {SHARED_ARRAY}[];\n")?;
+        writeln!(f, ".extern .shared .align 1024 .b8 {SHARED_ARRAY}[];\n")?;
         let parameters: Vec<String> = (self.parameters.iter().enumerate())
             .map(|(i, size)| format!("\n    .param .align 16 .b8 {}[{size}]", Atom::Parameter(i)))
             .collect();

@@ -126,7 +126,7 @@ impl Spec {
     pub(crate) fn ptx(&self, arch: Arch) -> String {
         let k = Builder::new(self.name(), self.threads(), arch);
         // These have work that they can do beforehand.
-        if !matches!(self, Self::Indexed(_) | Self::Fft(_)) {
+        if !matches!(self, Self::Indexed(_) | Self::Fft(_) | Self::Layer(_)) {
             k.take_turn();
         }
         match self {

@@ -1,5 +1,6 @@
 //! Conv2d layers: their schedule, their packed weights and their plans.
 
+mod model;
 pub(crate) mod schedule;
 mod tiles;
 mod weights;
@@ -7,15 +8,15 @@ mod weights;
 use std::fmt;
 use std::sync::Arc;
 
-use faltung_core::{LayerProblem, Result, require};
+use faltung_core::{Format, LayerProblem, Result, require};
 
 use crate::constants::Contents;
 use crate::driver::{self, Constants, Function};
-use crate::kernels::layer::{LayerArgs, TensorArgs};
+use crate::kernels::layer::{LayerArgs, LayerKernel, TensorArgs};
 use crate::kernels::{CHUNK, Spec};
 use crate::memory::Allocation;
 use crate::{DeviceView, DeviceViewMut, Gpu};
-use schedule::{Launch, Scheduler, samples_a_launch};
+use schedule::{Launch, Scheduler, main_launch, reshaped, samples_a_launch};
 pub(crate) use weights::Packing;
 
 /// A layer on inputs of one shape, compiled for one GPU, with its weights there.
@@ -28,6 +29,8 @@ pub struct LayerPlan {
 
 #[derive(Debug)]
 struct Program {
+    /// The layer as the kernels see it.
+    problem: LayerProblem,
     /// The samples that the launches take at a time.
     batch: usize,
     launches: Vec<(Launch, Arc<Function>)>,
@@ -43,14 +46,17 @@ impl Program {
         choose: impl FnOnce(Vec<Vec<Launch>>) -> Vec<Launch>,
     ) -> Result<Self> {
         let (target, batch) = (&gpu.target(), samples_a_launch(problem)?);
-        let launches = choose(Scheduler { target, problem, batch, aligned }.candidates()?);
-        let packing = Packing::new(&problem.layer, &launches[0].kernel);
+        let problem = reshaped(problem);
+        let launches =
+            choose(Scheduler { target, problem: &problem, batch, aligned }.candidates()?);
+        let packing = Packing::new(&problem.layer, &main_launch(&launches).kernel);
         let compile = |launch: Launch| {
             gpu.device
                 .kernel(&Spec::Layer(launch.kernel.clone()))
                 .map(|function| (launch, function))
         };
         Ok(Self {
+            problem,
             batch,
             launches: launches.into_iter().map(compile).collect::<Result<_>>()?,
             bias_bytes: packing.bias_bytes(),
@@ -60,7 +66,8 @@ impl Program {
 
     /// # Safety
     /// The addresses hold the problem's tensors, which do not overlap and are as aligned as this was made for.
-    unsafe fn queue(&self, gpu: &Gpu, problem: &LayerProblem, addresses: [u64; 2]) -> Result<()> {
+    unsafe fn queue(&self, gpu: &Gpu, addresses: [u64; 2]) -> Result<()> {
+        let problem = &self.problem;
         let (layer, options) = (&problem.layer, problem.layer.options());
         let strides = [problem.input_nchw(), problem.output_nchw()]
             .map(|shape| options.format.strides(shape));
@@ -70,13 +77,16 @@ impl Program {
                 address: addresses[i] + (first * strides[i][0] * layer.real().size()) as u64,
                 strides: strides[i].map(|stride| stride as i32),
             });
-            let (outputs, mut scratch) = (batch * strides[1][0], [const { None }; 2]);
+            let (outputs, mut scratch) = (batch * strides[1][0], [const { None }; 3]);
             for (i, (launch, function)) in self.launches.iter().enumerate() {
                 let mut result = output;
+                let mut bytes = 4 * launch.grid[2] * outputs;
+                if matches!(launch.kernel, LayerKernel::Transpose(_)) {
+                    result.strides = Format::Nhwc.strides(problem.input_nchw()).map(|n| n as i32);
+                    bytes = batch * strides[0][0] * layer.real().size();
+                }
                 if i + 1 < self.launches.len() {
-                    result.address = scratch[i]
-                        .insert(Allocation::new(gpu, 4 * launch.grid[2] * outputs)?)
-                        .address;
+                    result.address = scratch[i].insert(Allocation::new(gpu, bytes)?).address;
                 }
                 let args = LayerArgs {
                     input: std::mem::replace(&mut input, result),
@@ -95,7 +105,7 @@ impl Program {
                     block_stages: launch.stages[1] as i32,
                 };
                 let (threads, shared_bytes) =
-                    (launch.kernel.threads() as u32, launch.kernel.shared_bytes() as u32);
+                    (launch.kernel.threads() as u32, launch.shared_bytes as u32);
                 let launch = driver::Launch {
                     grid: launch.grid.map(|blocks| blocks as u32),
                     threads,
@@ -170,9 +180,9 @@ impl LayerPlan {
         // SAFETY: the tensors were checked above.
         unsafe {
             if (addresses[0] | addresses[1]).is_multiple_of(CHUNK as u64) {
-                return self.program.queue(gpu, problem, addresses);
+                return self.program.queue(gpu, addresses);
             }
-            Program::new(gpu, problem, false, fastest)?.queue(gpu, problem, addresses)
+            Program::new(gpu, problem, false, fastest)?.queue(gpu, addresses)
         }
     }
 

@@ -1,14 +1,18 @@
 //! Chooses a layer's kernels. Like all scheduling it is pure.
 
-use faltung_core::{Activation, Format, LayerProblem, Real, Result, require};
+use faltung_core::{Activation, Axis, Format, LayerProblem, Real, Result, gcd, require};
 use faltung_ptx::Arch;
 
 use crate::Target;
 use crate::kernels::CHUNK;
-use crate::kernels::layer::{Depthwise, Epilogue, LayerKernel, PLAIN_FILTERS, Softmax};
+use crate::kernels::layer::{
+    Depthwise, Epilogue, Gather, LayerKernel, PLAIN_FILTERS, Softmax, Transpose,
+};
 
-const CLOCK_RATE: f64 = 1.75e9;
-const LAUNCH_SECONDS: f64 = 2e-6;
+pub(super) const CLOCK_RATE: f64 = 1.75e9;
+pub(super) const LAUNCH_SECONDS: f64 = 1e-6;
+/// For a launch that only passes values on, and so hides nothing behind its neighbours.
+const PASS_SECONDS: f64 = 2.3e-6;
 /// The most elements in a tensor of one launch, and the most positions along a padded axis.
 const MAX_ELEMENTS: usize = 1 << 30;
 /// The limit of a grid's y.
@@ -19,15 +23,21 @@ const MAX_BLOCKS: usize = 65535;
 pub(crate) struct Launch {
     pub kernel: LayerKernel,
     pub grid: [usize; 3],
+    pub shared_bytes: usize,
     /// The stages of a whole sum, and of one block.
     pub stages: [usize; 2],
     pub seconds: f64,
 }
 
 impl Launch {
-    pub(super) const fn new(kernel: LayerKernel, grid: [usize; 3], seconds: f64) -> Self {
-        Self { kernel, grid, stages: [0; 2], seconds }
+    pub(super) fn new(kernel: LayerKernel, grid: [usize; 3], seconds: f64) -> Self {
+        Self { shared_bytes: kernel.shared_bytes(), kernel, grid, stages: [0; 2], seconds }
     }
+}
+
+/// The launch that reads the weights.
+pub(crate) fn main_launch(launches: &[Launch]) -> &Launch {
+    &launches[usize::from(matches!(launches[0].kernel, LayerKernel::Transpose(_)))]
 }
 
 #[derive(Clone, Copy)]
@@ -55,6 +65,20 @@ pub(crate) fn samples_a_launch(problem: &LayerProblem) -> Result<usize> {
         problem.output_nchw()
     );
     Ok((MAX_ELEMENTS / tensors[0].max(tensors[1]).max(y)).min(problem.batch).max(1))
+}
+
+/// Where each pixel's channels give the same pixel's filters, an image may take any shape. Rows of up to eight
+/// pixels fill every tile, and allow the widest accesses.
+pub(crate) fn reshaped(problem: &LayerProblem) -> LayerProblem {
+    let is_pointwise =
+        |axis: Axis| (axis.taps, axis.stride, axis.before, axis.output) == (1, 1, 0, axis.input);
+    let (mut reshaped, pixels) = (problem.clone(), problem.y.input * problem.x.input);
+    if is_pointwise(problem.y) && is_pointwise(problem.x) && problem.layer.weight_shape()[1] > 1 {
+        let width = gcd(pixels, 8);
+        reshaped.y = Axis { input: pixels / width, output: pixels / width, ..problem.y };
+        reshaped.x = Axis { input: width, output: width, ..problem.x };
+    }
+    reshaped
 }
 
 impl Scheduler<'_> {
@@ -85,11 +109,14 @@ impl Scheduler<'_> {
         }
     }
 
-    /// The time of a launch that keeps a multiprocessor busy for so many clocks, and moves both tensors.
-    pub(super) fn seconds(self, clocks: f64) -> f64 {
+    pub(super) fn tensor_bytes(self) -> f64 {
         let inputs = self.batch * self.problem.input_nchw()[1..].iter().product::<usize>();
-        let moving = ((inputs + self.outputs()) * self.problem.layer.real().size()) as f64
-            / self.target.bandwidth;
+        ((inputs + self.outputs()) * self.problem.layer.real().size()) as f64
+    }
+
+    /// The time of a launch that keeps a multiprocessor busy for so many clocks, and moves both tensors.
+    fn seconds(self, clocks: f64) -> f64 {
+        let moving = self.tensor_bytes() / self.target.bandwidth;
         let computing = clocks / CLOCK_RATE;
         LAUNCH_SECONDS + moving.max(computing) + 0.2 * moving.min(computing)
     }
@@ -114,11 +141,9 @@ impl Scheduler<'_> {
             self.problem.filters,
             self.problem.layer.options().groups
         );
-        let complete = |launch: Launch| {
-            [self.total(launch.grid[2]), self.softmax()]
-                .into_iter()
-                .flatten()
-                .fold(vec![launch], |all, next| [all, vec![next]].concat())
+        let complete = |launch: Launch| -> Vec<_> {
+            let (before, total) = (self.transpose(&launch), self.total(launch.grid[2]));
+            [before, Some(launch), total, self.softmax()].into_iter().flatten().collect()
         };
         let mut candidates: Vec<_> = launches.into_iter().map(complete).collect();
         candidates.sort_by_cached_key(|launches| {
@@ -185,8 +210,28 @@ impl Scheduler<'_> {
         )
     }
 
+    /// What has to come before products that expect whole chunks of an NCHW input.
+    fn transpose(self, next: &Launch) -> Option<Launch> {
+        let LayerProblem { channels, y, x, ref layer, .. } = *self.problem;
+        let LayerKernel::Products(products) = &next.kernel else { return None };
+        if products.patch.gather.is_some() || layer.options().format == Format::Nhwc {
+            return None;
+        }
+        let (real, pixels) = (layer.real(), y.input * x.input);
+        let gather = Gather::new(real, channels, if self.aligned { gcd(pixels, 4) } else { 1 });
+        let threads = self.batch * pixels / gather.run * Transpose::CHUNKS;
+        let columns = (channels / gather.channels).div_ceil(Transpose::CHUNKS);
+        let bytes = self.batch * pixels * channels * real.size();
+        Some(Launch::new(
+            LayerKernel::Transpose(Transpose { real, gather }),
+            [threads.div_ceil(LayerKernel::THREADS), columns, 1],
+            PASS_SECONDS + 2.0 * bytes as f64 / self.target.bandwidth,
+        ))
+    }
+
     fn total(self, parts: usize) -> Option<Launch> {
-        let seconds = LAUNCH_SECONDS + (8 * parts * self.outputs()) as f64 / self.target.bandwidth;
+        let seconds =
+            PASS_SECONDS + (6 * (parts + 1) * self.outputs()) as f64 / self.target.bandwidth;
         let grid = [self.outputs().div_ceil(LayerKernel::THREADS), 1, 1];
         (parts > 1).then(|| Launch::new(LayerKernel::Total(parts, self.epilogue()), grid, seconds))
     }

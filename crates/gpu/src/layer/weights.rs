@@ -49,7 +49,7 @@ impl Packing {
 
     /// Where the weights start. The bias comes first, with zeros for the filters that fill up the last tile.
     pub(crate) const fn bias_bytes(&self) -> usize {
-        (4 * (self.layer.weight_shape()[0] + 128)).next_multiple_of(128)
+        (4 * (self.layer.weight_shape()[0] + 256)).next_multiple_of(128)
     }
 
     pub(crate) fn bytes(&self) -> Vec<u8> {

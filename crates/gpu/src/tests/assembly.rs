@@ -11,7 +11,7 @@ use super::contract::{everyday_cases, long_cases, random_cases};
 use super::families::FILTER_KERNELS;
 use super::{FAVOURITE, problem_of, say_skipped, targets};
 use crate::kernels::Spec;
-use crate::layer::schedule::Scheduler;
+use crate::layer::schedule::{Scheduler, reshaped};
 use crate::{Arch, Target};
 
 /// The kernels that need the most registers.
@@ -79,19 +79,16 @@ fn every_kernel_assembles_without_spills() {
     for (case, arch) in
         layers.zip([Arch::Sm90a, Arch::Sm80, Arch::Sm75, Arch::Sm90a].into_iter().cycle())
     {
-        let (target, problem) = (&Target::typical(arch), &case.problem());
+        let (target, problem) = (&Target::typical(arch), &reshaped(&case.problem()));
         let scheduler = Scheduler { target, problem, batch: problem.batch, aligned: true };
-        let specs = scheduler
-            .candidates()
-            .unwrap()
-            .swap_remove(0)
-            .into_iter()
-            .map(|launch| Spec::Layer(launch.kernel));
+        let candidates = scheduler.candidates().unwrap();
+        let transpose = candidates.iter().flatten().find(|l| l.kernel.name() == "layer_transpose");
+        let specs = candidates[0].iter().chain(transpose).map(|l| Spec::Layer(l.kernel.clone()));
         kernels.extend(specs.map(|spec| (spec.name(), arch, spec.ptx(arch))));
     }
     assert_eq!(
         kernels.iter().map(|(name, ..)| name).collect::<BTreeSet<_>>().len(),
-        FILTER_KERNELS.len() + 5
+        FILTER_KERNELS.len() + 6
     );
 
     let folder = tempfile::tempdir().unwrap();

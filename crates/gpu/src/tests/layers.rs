@@ -8,8 +8,8 @@ use faltung_testkit::layer::LayerCase;
 use rayon::prelude::*;
 
 use super::devices;
-use crate::kernels::layer::LayerKernel;
-use crate::layer::schedule::Launch;
+use crate::kernels::layer::{LayerKernel, Products, Stores};
+use crate::layer::schedule::{Launch, main_launch};
 use crate::{DeviceView, DeviceViewMut, Gpu};
 
 pub(super) fn random_layers(count: u64) -> Vec<LayerCase> {
@@ -68,7 +68,14 @@ fn any_schedule_of_any_layer_keeps_the_contract() {
     let ran: BTreeSet<_> = random_layers(120).par_iter().enumerate().flat_map_iter(run).collect();
     assert_eq!(
         Vec::from_iter(ran),
-        ["layer_depthwise", "layer_plain", "layer_products", "layer_softmax", "layer_total"]
+        [
+            "layer_depthwise",
+            "layer_plain",
+            "layer_products",
+            "layer_softmax",
+            "layer_total",
+            "layer_transpose"
+        ]
     );
 }
 
@@ -116,17 +123,53 @@ fn tensors_need_only_the_alignment_of_their_values() {
     }
 }
 
+/// How products load and store, apart from their sizes.
+fn manner(launches: &[Launch]) -> Option<impl Ord + use<>> {
+    let LayerKernel::Products(Products { patch, in_place, stores, .. }) =
+        &main_launch(launches).kernel
+    else {
+        return None;
+    };
+    let stored = if let Stores::Pixels(run) = stores { *run } else { 0 };
+    let gathered = patch.gather.map(|gather| gather.run);
+    Some((
+        gathered,
+        in_place.then(|| (patch.is_dense(), gathered.is_none().then_some(patch.chunks))),
+        stored,
+    ))
+}
+
 #[test]
-fn hopper_reads_patches_in_place() {
-    let is_in_place = |launches: &Vec<Launch>| matches!(&launches[0].kernel, LayerKernel::Products(products) if products.in_place);
-    let cases = network_layers()
-        .into_iter()
-        .filter(|case| case.real != Real::F32 && case.problem().y.output % 8 == 0);
-    for (i, case) in cases.enumerate() {
-        for gpu in devices(2) {
-            let kernels =
-                check(gpu, &case, |all| all.into_iter().filter(is_in_place).nth(7 * i).unwrap());
-            assert_eq!(kernels, ["layer_products"]);
+fn products_load_and_store_in_every_manner() {
+    let layers = [
+        LayerCase::new([3, 72, 5, 8], 88, (1, 1)),
+        LayerCase::new([2, 16, 7, 3], 24, (1, 1)),
+        LayerCase::new([2, 24, 8, 20], 24, (3, 3)),
+        LayerCase { stride: (2, 2), ..LayerCase::new([2, 11, 16, 12], 16, (3, 3)) },
+    ];
+    let types = [
+        (Real::F16, Format::Nchw, 2),
+        (Real::F16, Format::Nhwc, 2),
+        (Real::F32, Format::Nchw, 2),
+        (Real::Bf16, Format::Nchw, 1),
+    ];
+    let typed = |layer: LayerCase| {
+        types.map(|(real, format, turn)| (LayerCase { real, format, ..layer.clone() }, turn))
+    };
+    let cases: Vec<_> = layers.into_iter().flat_map(typed).collect();
+    cases.par_iter().for_each(|(case, turn)| {
+        for gpu in devices(*turn) {
+            let (mut rng, mut seen, mut more) = (Rng::with_seed(5), BTreeSet::new(), true);
+            while more {
+                check(gpu, case, |mut all| {
+                    all.retain(|launches| manner(launches).is_some_and(|m| !seen.contains(&m)));
+                    let chosen = all.swap_remove(rng.usize(..all.len()));
+                    more = all.iter().any(|other| manner(other) != manner(&chosen));
+                    seen.extend(manner(&chosen));
+                    chosen
+                });
+            }
+            assert!(seen.len() > 1, "{case:?}");
         }
-    }
+    });
 }

@@ -60,7 +60,7 @@ impl Depthwise {
         let (filter, first_row) = (nth_vector * self.vector as i32, nth_run * run);
 
         k.when(sample.lt(layer.get(|a| &a.batch)), || {
-            let biases = self.epilogue.biases(layer, filter, self.vector).repeat(self.run);
+            let biases = self.epilogue.biases(layer, filter, 0, self.vector).repeat(self.run);
             let sums: Vec<_> = biases.into_iter().map(|bias| k.var(bias)).collect();
             let channel = if self.vector > 1 {
                 filter

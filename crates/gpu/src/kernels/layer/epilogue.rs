@@ -37,18 +37,22 @@ impl Epilogue {
     pub(crate) const PARTIAL: Self =
         Self { bias: false, activation: Activation::None, output: Real::F32 };
 
-    /// What the sums of `count` consecutive filters start from. The first is a multiple of `count`.
+    /// What the sums of `count` consecutive filters start from. The first, `further` past `filter`, is a multiple of `count`.
     pub(super) fn biases<'k>(
         self,
         layer: Layer<'k>,
         filter: Val<'k, i32>,
+        further: usize,
         count: usize,
     ) -> Vec<Val<'k, f32>> {
         if !self.bias {
             return vec![layer.k.constant(0.0); count];
         }
         let first = layer.args.get(|a| &a.bias).pointer() + filter.widening_mul(4);
-        (0..count).step_by(4).flat_map(|i| first.offset(4 * i).load_vector(count.min(4))).collect()
+        (0..count)
+            .step_by(4)
+            .flat_map(|i| first.offset(4 * (further + i)).load_vector(count.min(4)))
+            .collect()
     }
 
     /// Stores the results of consecutive filters at a pixel.
@@ -62,7 +66,7 @@ impl Epilogue {
         layer.output(self.output).store(element, &results);
     }
 
-    fn activate(self, x: Val<'_, f32>) -> Val<'_, f32> {
+    pub(super) fn activate(self, x: Val<'_, f32>) -> Val<'_, f32> {
         match self.activation {
             Activation::Relu => x.positive_part(),
             Activation::LeakyRelu => x.max(x * Activation::LEAK),

@@ -6,12 +6,12 @@
 use faltung_ptx::{Arch, Ptr, Shared, Val, Var};
 
 use super::Products;
-use super::patch::{Origin, PatchLoader};
+use super::loader::{Origin, PatchLoader};
 use super::products::Share;
 use crate::kernels::CHUNK;
 
-/// The bytes for a slot's signal, and for the count of the teams that are done with it.
-pub(super) const SLOT_STATE: usize = 16;
+/// The bytes for a slot's signal, and for the meeting of the teams that are done with it.
+pub(super) const SLOT_STATE: usize = 24;
 
 /// A place in a team's sequence of stages.
 #[derive(Clone, Copy)]
@@ -61,13 +61,18 @@ impl<'s, 'k> Feed<'s, 'k> {
             k.repeat(0, spec.weight_slots() as i32, 1, |slot| {
                 let next = feed.weights.advance(share);
                 k.when(k.thread().eq(0), || {
-                    feed.state(slot).offset(8).store(k.constant(0));
+                    feed.state(slot).offset(8).make_meeting(spec.teams);
                     feed.state(slot).make_signal();
                     feed.load_weights(slot, next);
                 });
             });
         }
-        k.repeat(0, spec.ring as i32 - 1, 1, |slot| feed.load(slot)());
+        k.take_turn();
+        if spec.patch.held().is_some() {
+            // The second round stores the first patch, and leaves the next in registers.
+            k.rolled_loop(2, |_| feed.load_patch(k.constant(0)));
+        }
+        k.repeat(0, spec.ring as i32 - 1, 1, |slot| feed.copy(slot));
         k.barrier();
         feed
     }
@@ -76,14 +81,20 @@ impl<'s, 'k> Feed<'s, 'k> {
         self.share.layer.k.arch() == Arch::Sm90a
     }
 
-    fn weights_at(&self, slot: Val<'k, i32>) -> Ptr<'k, Shared> {
-        self.share.layer.k.shared_memory() + slot * self.spec.weight_bytes() as i32
+    fn patch_at(&self, slot: Val<'k, i32>) -> Ptr<'k, Shared> {
+        let nth = self.share.team.mul_add(self.spec.patch_slots() as i32, slot);
+        self.share.layer.k.shared_memory() + nth * self.spec.slot_bytes() as i32
     }
 
-    fn patch_at(&self, slot: Val<'k, i32>) -> Ptr<'k, Shared> {
+    fn weights_at(&self, slot: Val<'k, i32>) -> Ptr<'k, Shared> {
         let (spec, k) = (self.spec, self.share.layer.k);
-        let nth = self.share.team.mul_add(spec.ring as i32, slot);
-        self.weights_at(k.constant(spec.weight_slots() as i32)) + nth * spec.patch.bytes() as i32
+        let first = spec.teams * spec.patch_slots() * spec.slot_bytes();
+        k.shared_memory().offset(first) + slot * spec.weight_bytes() as i32
+    }
+
+    /// The patch of the stage that the team began last.
+    pub fn latest_patch(&self) -> Ptr<'k, Shared> {
+        self.patch_at((self.begun.get() - 1).div_rem(self.spec.patch_slots() as i32).1)
     }
 
     fn state(&self, slot: Val<'k, i32>) -> Ptr<'k, Shared> {
@@ -113,18 +124,36 @@ impl<'s, 'k> Feed<'s, 'k> {
         });
     }
 
-    /// Starts loading the team's next stage into a slot. What it returns completes that.
-    fn load(&self, slot: Val<'k, i32>) -> impl FnOnce() + use<'k> {
+    /// Sends for the team's next patch. A slot gets that, or the one before it if patches are held in registers.
+    fn load_patch(&self, slot: Val<'k, i32>) {
         let (share, (tile, stage)) = (self.share, self.patches.advance(self.share));
-        let origin =
-            Origin { group: share.group, stage: share.first_stage + stage, new_tile: stage.eq(0) };
-        let finish =
-            self.loader.load(self.patch_at(slot), origin, &|| self.spec.first_output(share, tile));
-        if !self.in_bulk() {
-            self.load_weights(slot, (tile, stage));
+        let origin = Origin {
+            group: share.group,
+            stage: share.first_stage + stage,
+            new_tile: stage.eq(0),
+            first_output: &|| self.spec.first_output(share, tile),
+        };
+        if self.spec.patch.held().is_some() {
+            self.loader.put(self.patch_at(slot));
+            // This waits for loads, so it comes before the next ones.
+            if self.spec.in_place {
+                share.layer.k.publish_to_products();
+            }
+            self.loader.fetch(origin);
+        } else {
+            self.loader.copy(self.patch_at(slot), origin);
         }
-        share.layer.k.end_batch();
-        finish
+    }
+
+    /// Starts the batch of this thread's copies for the team's next stage.
+    fn copy(&self, slot: Val<'k, i32>) {
+        if self.spec.patch.held().is_none() {
+            self.load_patch(slot);
+        }
+        if !self.in_bulk() {
+            self.load_weights(slot, self.weights.advance(self.share));
+        }
+        self.share.layer.k.end_batch();
     }
 
     /// Waits for the team's next stage, which is `stage` of its tile, and returns its patch and its weights.
@@ -135,28 +164,30 @@ impl<'s, 'k> Feed<'s, 'k> {
             if spec.resident.is_some() { (k.constant(0), stage) } else { (lap & 1, slot) };
         self.begun.increase(1);
         k.wait_for_batches(spec.ring - 2);
-        if spec.in_place {
+        if spec.in_place && spec.patch.held().is_none() {
             k.publish_to_products();
         }
-        k.team_barrier(self.share.team + 1, spec.team_threads());
+        spec.meet(self.share);
         if self.in_bulk() {
             self.state(weight_slot).wait_for_signal(parity);
         }
-        [self.patch_at(slot), self.weights_at(weight_slot)]
+        [self.latest_patch(), self.weights_at(weight_slot)]
     }
 
-    /// Refills the slot of the stage before the current one. What it returns must be called before the next stage.
-    pub fn refill(&self) -> impl FnOnce() + use<'k> {
+    /// Refills the slot of the stage before the current one.
+    pub fn refill(&self) {
         let (k, spec, begun) = (self.share.layer.k, self.spec, self.begun.get());
-        let slot = (begun + (spec.ring as i32 - 2)).div_rem(spec.ring as i32).1;
+        let (lap, slot) = (begun + (spec.ring as i32 - 2)).div_rem(spec.ring as i32);
         if self.in_bulk() && spec.resident.is_none() {
             k.when(begun.ge(2) & self.share.thread.eq(0), || {
                 let next = self.weights.advance(self.share);
-                k.when(self.state(slot).offset(8).arrives_last(spec.teams), || {
-                    self.load_weights(slot, next)
-                });
+                let replace = || self.load_weights(slot, next);
+                self.state(slot).offset(8).when_last(spec.teams, (lap + 1) & 1, replace);
             });
         }
-        self.load(slot)
+        if spec.patch.held().is_some() {
+            self.load_patch(begun & 1);
+        }
+        self.copy(slot);
     }
 }

@@ -15,7 +15,7 @@ pub(super) fn total(layer: Layer<'_>, parts: usize, epilogue: Epilogue) {
         let parts: Vec<_> = (0..parts).map(part).collect();
         let channel_stride = layer.output(epilogue.output).stride(1);
         let filter = element.div_rem(channel_stride).0.div_rem(layer.get(|a| &a.filters)).1;
-        let bias = epilogue.biases(layer, filter, 1)[0];
+        let bias = epilogue.biases(layer, filter, 0, 1)[0];
         epilogue.store(layer, element, [parts.into_iter().fold(bias, |sum, part| sum + part)]);
     });
 }

@@ -4,21 +4,26 @@ mod depthwise;
 mod epilogue;
 mod feed;
 mod finish;
+mod loader;
 mod patch;
 mod plain;
 mod products;
+mod results;
+mod transpose;
 
 use bytemuck::{Pod, Zeroable};
 use faltung_core::Real;
-use faltung_ptx::{Builder, Factor, Global, Parameter, Ptr, Type, Val};
+use faltung_ptx::{Builder, Factor, Global, Parameter, Ptr, Space, Type, Val};
 
 use super::AxisArgs;
 pub(crate) use depthwise::Depthwise;
 pub(crate) use epilogue::Epilogue;
 pub(crate) use finish::Softmax;
-pub(crate) use patch::{InputPatch, PatchAxis};
+pub(crate) use patch::{Arrangement, InputPatch, PatchAxis};
 pub(crate) use plain::PLAIN_FILTERS;
 pub(crate) use products::{Products, STEP_BYTES};
+pub(crate) use results::Stores;
+pub(crate) use transpose::{Gather, Transpose};
 
 /// A tensor. Its elements, and so its strides, are counted in 32 bits.
 #[derive(Debug, Clone, Copy, Default, Pod, Zeroable)]
@@ -54,6 +59,7 @@ pub(crate) struct LayerArgs {
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) enum LayerKernel {
+    Transpose(Transpose),
     Products(Products),
     Depthwise(Depthwise),
     /// One multiplication at a time, on input of this type.
@@ -69,6 +75,7 @@ impl LayerKernel {
 
     pub(crate) const fn name(&self) -> &'static str {
         match self {
+            Self::Transpose(_) => "layer_transpose",
             Self::Products(_) => "layer_products",
             Self::Depthwise(_) => "layer_depthwise",
             Self::Plain(..) => "layer_plain",
@@ -96,7 +103,12 @@ impl LayerKernel {
     pub(super) fn generate(&self, k: &Builder) {
         let args = k.parameter();
         let layer = Layer { k, args, y: args.field(|a| &a.y), x: args.field(|a| &a.x) };
+        // Products send for their weights first.
+        if !matches!(self, Self::Products(_)) {
+            k.take_turn();
+        }
         match self {
+            Self::Transpose(transpose) => transpose.generate(layer),
             Self::Products(products) => products.generate(layer),
             Self::Depthwise(depthwise) => depthwise.generate(layer),
             Self::Plain(real, epilogue) => plain::generate(layer, *real, *epilogue),
@@ -166,6 +178,11 @@ const fn factor(real: Real) -> Factor {
     }
 }
 
+/// The words of 2, 4, 8 or 16 aligned bytes.
+fn load_bytes<S: Space>(from: Ptr<'_, S>, bytes: usize) -> Vec<Val<'_, u32>> {
+    if bytes == 2 { vec![from.load_as(Type::U16)] } else { from.load_vector(bytes / 4) }
+}
+
 impl<'k> Tensor<'k> {
     fn stride(self, dimension: usize) -> Val<'k, i32> {
         self.args.get(|a| &a.strides[dimension])
@@ -190,12 +207,7 @@ impl<'k> Tensor<'k> {
         let (k, bytes, from) = (element.builder(), count * self.real.size(), self.at(element));
         let words: Vec<_> = (0..bytes.div_ceil(4)).map(|_| k.var(0_u32)).collect();
         k.when(present, || {
-            let loaded = if bytes == 2 {
-                vec![from.load_as(Type::U16)]
-            } else {
-                from.load_vector(bytes / 4)
-            };
-            words.iter().zip(loaded).for_each(|(word, value)| word.set(value));
+            words.iter().zip(load_bytes(from, bytes)).for_each(|(word, value)| word.set(value));
         });
         words.into_iter().map(|word| word.get()).collect()
     }

@@ -52,7 +52,7 @@ pub(super) fn generate(layer: Layer<'_>, real: Real, epilogue: Epilogue) {
                 epilogue.store(
                     layer,
                     element,
-                    [total.get() + epilogue.biases(layer, filter, 1)[0]],
+                    [total.get() + epilogue.biases(layer, filter, 0, 1)[0]],
                 );
             });
         }

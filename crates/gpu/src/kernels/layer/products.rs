@@ -15,7 +15,7 @@ use faltung_core::Pair;
 use faltung_ptx::{Arch, Factor, Left, Ptr, Shared, SharedMatrix, Val, Var};
 
 use super::feed::{Feed, SLOT_STATE};
-use super::{Epilogue, InputPatch, Layer, factor};
+use super::{Epilogue, InputPatch, Layer, Stores, factor};
 use crate::kernels::{CHUNK, WARP};
 
 /// The depth of a step.
@@ -34,15 +34,14 @@ pub(crate) struct Products {
     /// The products that a warp makes in each step.
     pub slices: usize,
     pub filters: usize,
-    /// Whether Hopper's products read the patch by themselves. That needs tiles that are eight outputs wide, and slices
-    /// that lie within a sample.
+    /// Whether Hopper's products read the patch by themselves. Unless the patch is dense, a slice is then a square of
+    /// outputs, whose rows are evenly spaced.
     pub in_place: bool,
     /// The stages in the ring.
     pub ring: usize,
     /// The stages of a block's sums, if all their weights stay in shared memory.
     pub resident: Option<usize>,
-    /// Whether a [`run`](Self::run) of filters can be stored at once.
-    pub vectors: bool,
+    pub stores: Stores,
     pub epilogue: Epilogue,
 }
 
@@ -54,6 +53,8 @@ pub(super) struct Share<'k> {
     /// The thread's number in its team.
     pub thread: Val<'k, i32>,
     pub group: Val<'k, i32>,
+    /// The block's first filter in the group.
+    pub first_filter: Val<'k, i32>,
     pub first_stage: Val<'k, i32>,
     pub stages: Val<'k, i32>,
     /// The first team's first tile, the distance to its next, and the tiles of the whole layer.
@@ -94,24 +95,26 @@ impl Products {
         self.steps() * self.parts() * self.filters * STEP_BYTES
     }
 
-    pub(super) fn weight_slots(&self) -> usize {
+    pub(crate) fn weight_slots(&self) -> usize {
         self.resident.unwrap_or(self.ring)
     }
 
+    /// The patches in a team's ring. Those that are held in registers on their way need no more than two.
+    pub(crate) fn patch_slots(&self) -> usize {
+        if self.patch.held().is_some() { 2 } else { self.ring }
+    }
+
+    /// The room for a patch, through which results may leave. A swizzle repeats after eight pixels.
+    pub(crate) fn slot_bytes(&self) -> usize {
+        let planes =
+            if matches!(self.stores, Stores::Pixels(_)) { self.filters.min(32) } else { 0 };
+        let line = if self.in_place { self.patch.pixel_bytes() } else { CHUNK };
+        self.patch.bytes().max(planes * self.plane_bytes()).next_multiple_of(8 * line)
+    }
+
     pub(crate) fn shared_bytes(&self) -> usize {
-        self.teams * self.ring * self.patch.bytes()
+        self.teams * self.patch_slots() * self.slot_bytes()
             + self.weight_slots() * (self.weight_bytes() + SLOT_STATE)
-    }
-
-    /// The consecutive filters whose sums a thread holds.
-    pub(crate) fn run(&self) -> usize {
-        self.patch.per_chunk().min(self.filters / 4)
-    }
-
-    /// The filter in a column of the product. A thread gets two columns of every eight.
-    pub(crate) fn filter_in(&self, column: usize) -> usize {
-        let (eight, thread, run) = (column / 8, column % 8 / 2, self.run());
-        (eight / (run / 2) * 4 + thread) * run + eight % (run / 2) * 2 + column % 2
     }
 
     /// The steps whose products are started together, as far as registers allow.
@@ -119,14 +122,14 @@ impl Products {
         if self.in_place { self.steps() } else { (4 / (self.slices * self.parts())).clamp(1, 3) }
     }
 
-    /// The chunks of a patch that each thread loads.
-    pub(crate) const fn loads(&self) -> usize {
-        self.patch.loaded_chunks().div_ceil(self.team_threads())
+    /// The runs of chunks in a patch that each thread loads.
+    pub(crate) fn loads(&self) -> usize {
+        (self.patch.loaded_chunks() / self.patch.run()).div_ceil(self.team_threads())
     }
 
-    /// The values on their way to a patch that a thread holds.
+    /// The words on their way to a patch that a thread holds.
     pub(crate) fn pending(&self) -> usize {
-        self.patch.gathered.filter(|_| self.patch.real.size() == 2).unwrap_or(0) * self.loads()
+        self.patch.held().map_or(0, |gather| gather.words(self.patch.real)) * self.loads()
     }
 
     /// The registers that a thread needs, with some to spare.
@@ -151,6 +154,35 @@ impl Products {
         Pair { y: down * y.outputs as i32, x: across * x.outputs as i32 }
     }
 
+    /// The number in its tile of the output in one of the 16 rows that a warp has of a slice.
+    pub(super) fn output_in<'k>(
+        &self,
+        share: Share<'k>,
+        slice: usize,
+        row: Val<'k, i32>,
+    ) -> Val<'k, i32> {
+        let (warp, width) = (share.thread.div_rem(WARP as i32).0, self.patch.axes.x.outputs);
+        let row = warp.mul_add(ROWS as i32, row);
+        let nth = match self.in_place && !self.patch.is_dense() {
+            true => (row >> 3).mul_add(width as i32, row & 7),
+            false => row,
+        };
+        nth + self.first_in(slice) as i32
+    }
+
+    fn first_in(&self, slice: usize) -> usize {
+        let width = self.patch.axes.x.outputs;
+        match self.in_place && !self.patch.is_dense() {
+            true => 8 * slice / width * 8 * width + 8 * slice % width,
+            false => slice * self.warps * ROWS,
+        }
+    }
+
+    /// Waits for the whole team.
+    pub(super) fn meet(&self, share: Share<'_>) {
+        share.layer.k.team_barrier(share.team + 1, self.team_threads());
+    }
+
     pub(super) fn generate(&self, layer: Layer<'_>) {
         let (k, Pair { y, x }) = (layer.k, self.patch.axes);
         k.resident_blocks(self.blocks_by_registers(k.arch()));
@@ -171,6 +203,7 @@ impl Products {
             team,
             thread,
             group,
+            first_filter: filter_tile * self.filters as i32,
             first_stage,
             stages,
             first_tile,
@@ -179,9 +212,6 @@ impl Products {
             tiles_across,
         };
 
-        let (warp, lane) = thread.div_rem(WARP as i32);
-        let first_of = |slice: usize| (warp + (slice * self.warps) as i32) * ROWS as i32;
-        let first_filter = filter_tile.mul_add(self.filters as i32, (lane & 3) * self.run() as i32);
         // The last batch of samples may leave a block without work.
         k.when(first_tile.lt(tiles), || {
             let feed = Feed::start(self, share);
@@ -189,49 +219,21 @@ impl Products {
             k.repeat(first_tile, tiles, tile_step, |tile| {
                 let output = self.first_output(share, tile + team);
                 let read_by = |slice| match self.in_place {
-                    true => k.constant((slice * self.warps * ROWS) as i32),
-                    false => first_of(slice) + (lane & 15),
+                    true => k.constant(self.first_in(slice) as i32),
+                    false => self.output_in(share, slice, thread & 15),
                 };
                 let first_pixel = |slice| self.patch.first_pixel(layer, output.y, read_by(slice));
                 let pixels: Vec<_> = (0..self.slices).map(first_pixel).collect();
-                let totals = self.biases(share, first_filter);
+                let totals = self.biases(share);
                 k.repeat(0, stages, 1, |stage| {
                     let [patch, weights] = feed.next(stage);
                     let pixels: Vec<_> = pixels.iter().map(|&pixel| patch + pixel).collect();
                     self.stage(&feed, &pixels, weights, &totals);
                 });
-                let own = (0..2 * self.slices)
-                    .map(|i| first_of(i / 2) + (lane >> 2) + (i % 2 * 8) as i32);
-                self.store(share, output, own.collect(), first_filter, &totals);
+                self.store(share, output, &totals, feed.latest_patch());
             });
             k.wait_for_copies();
         });
-    }
-
-    /// The filters that are stored together, as their distance from the thread's first and their places among the
-    /// sums of the thread's first output. Those of its second lie two further on.
-    fn runs(&self) -> Vec<(i32, Vec<usize>)> {
-        let columns: Vec<_> = (0..self.filters / 4).map(|i| i / 2 * 8 + i % 2).collect();
-        let place = |column: &usize| column / 8 * 4 + column % 2;
-        let run = |columns: &[usize]| {
-            (self.filter_in(columns[0]) as i32, columns.iter().map(place).collect())
-        };
-        columns.chunks(if self.vectors { self.run() } else { 1 }).map(run).collect()
-    }
-
-    /// A tile's totals as they start.
-    fn biases<'k>(&self, share: Share<'k>, first_filter: Val<'k, i32>) -> Vec<Var<'k, f32>> {
-        let (layer, k) = (share.layer, share.layer.k);
-        let filter = share.group.mul_add(layer.get(|a| &a.group_filters), first_filter);
-        let mut slice = vec![k.constant(0.0); self.filters / 2];
-        for (further, places) in self.runs() {
-            for (bias, place) in
-                self.epilogue.biases(layer, filter + further, places.len()).into_iter().zip(places)
-            {
-                (slice[place], slice[place + 2]) = (bias, bias);
-            }
-        }
-        slice.repeat(self.slices).into_iter().map(|bias| k.var(bias)).collect()
     }
 
     /// Adds a stage to the totals, and loads another meanwhile.
@@ -258,16 +260,17 @@ impl Products {
         let (upper, lane) = ((k.thread() >> 4) & 1, k.thread() & (WARP as i32 - 1));
         let (always, never) = (lane.ge(0), lane.lt(0));
 
-        let mut finish = None;
-        for batch in steps.chunks(self.batch()) {
+        for (nth, batch) in steps.chunks(self.batch()).enumerate() {
             let mut products = Vec::new();
             for (&(step, (first, apart)), slice) in
                 batch.iter().flat_map(|step| (0..self.slices).map(move |slice| (step, slice)))
             {
                 if self.in_place {
-                    let eight = self.patch.axes.y.stride * self.patch.pitch * CHUNK;
-                    let rows =
-                        SharedMatrix { start: pixels[slice].offset(first), half: apart, eight };
+                    let (line, down) =
+                        (self.patch.pixel_bytes(), self.patch.axes.y.stride * self.patch.pitch);
+                    let eight = line * if self.patch.is_dense() { 8 } else { down };
+                    let start = pixels[slice].offset(first);
+                    let rows = SharedMatrix { start, half: apart, eight, line };
                     products.push((0, step, slice, (factor(self.patch.real), Left::Shared(rows))));
                     continue;
                 }
@@ -294,7 +297,8 @@ impl Products {
                 if i == 0 || products[i - 1].0 != part {
                     k.product_fence();
                 }
-                let b = SharedMatrix { start: b, half: self.filters * CHUNK, eight: 8 * CHUNK };
+                let half = self.filters * CHUNK;
+                let b = SharedMatrix { start: b, half, eight: 8 * CHUNK, line: CHUNK };
                 k.start_product(
                     factor,
                     a,
@@ -306,12 +310,13 @@ impl Products {
             if hopper {
                 k.end_products();
             }
-            finish.get_or_insert_with(|| feed.refill());
+            if nth == 0 {
+                feed.refill();
+            }
             if hopper {
                 k.wait_for_products(1);
             }
         }
-        finish.into_iter().for_each(|finish| finish());
         if hopper {
             k.wait_for_products(0);
         }
@@ -344,55 +349,5 @@ impl Products {
             .step_by(16)
             .flat_map(|first| own.offset(first * CHUNK).load_matrices())
             .collect()
-    }
-
-    /// Stores the totals, which are those of the tile's outputs `own`.
-    fn store<'k>(
-        &self,
-        share: Share<'k>,
-        first: Pair<Val<'k, i32>>,
-        own: Vec<Val<'k, i32>>,
-        first_filter: Val<'k, i32>,
-        totals: &[Var<'k, f32>],
-    ) {
-        let (layer, k, Pair { y, x }) = (share.layer, share.layer.k, self.patch.axes);
-        let (output, group_filters) =
-            (layer.output(self.epilogue.output), layer.get(|a| &a.group_filters));
-        let filter = share.group.mul_add(group_filters, first_filter);
-        let place = |nth: Val<'k, i32>| {
-            let (down, across) = nth.div_rem(x.outputs as i32);
-            let ((sample, row), column) =
-                ((first.y + down).div_rem(layer.y.get(|y| &y.outputs)), first.x + across);
-            let exists = down.lt(y.outputs as i32)
-                & sample.lt(layer.get(|a| &a.batch))
-                & column.lt(layer.x.get(|x| &x.outputs));
-            (
-                k.block()[2].mul_add(
-                    layer.get(|a| &a.outputs),
-                    output.element([sample, filter, row, column]),
-                ),
-                exists,
-            )
-        };
-        let places: Vec<_> = own.into_iter().map(place).collect();
-
-        for (further, run) in self.runs() {
-            let present = (first_filter + further).lt(group_filters);
-            for (i, &(element, exists)) in places.iter().enumerate() {
-                let totals = &totals[i / 2 * self.filters / 2 + i % 2 * 2..];
-                let element = if self.vectors {
-                    element + further
-                } else {
-                    output.stride(1).mul_add(further, element)
-                };
-                k.when(present & exists, || {
-                    self.epilogue.store(
-                        layer,
-                        element,
-                        run.iter().map(|&place| totals[place].get()),
-                    )
-                });
-            }
-        }
     }
 }
