@@ -14,15 +14,14 @@ BUFFERS = 4
 """For a large image, they are together far larger than the L2 cache."""
 
 _sharpen = cupy.ElementwiseKernel(
-    "T x, W least, W most", "T y", "y = min(max(2 * W(x) - W(y), least), most)", "sharpen"
+    "T x, float64 least, float64 most", "T y", "y = min(max(2.0 * x - y, least), most)", "sharpen"
 )
 
 
 def sharpen(x: Any, blurred: Any) -> Call:
     """Turns a blur into an unsharp mask."""
     limits = np.finfo(x.dtype) if x.dtype.kind == "f" else np.iinfo(x.dtype)
-    real = np.result_type(x.dtype, np.float32).type
-    return partial(_sharpen, x, real(limits.min), real(limits.max), blurred)
+    return partial(_sharpen, x, float(limits.min), float(limits.max), blurred)
 
 
 @lru_cache(2)

@@ -129,7 +129,7 @@ _GPU_TARGETS: list[tuple[Literal["A", "B"], Image, Kind, dict[int, float]]] = [
 ]
 DEVICES: list[DeviceName] = ["cpu", "cuda"]
 # Each image, and one with ten times its pixels.
-_GROWN = [SQUARE, Image("f32", 12953, 12953), PHOTO, Image("u8", 12649, 18974, 3)]
+_GROWN = [SQUARE, Image("f32", 12952, 12952), PHOTO, Image("u8", 12648, 18976, 3)]
 _GROWN_KERNELS = [Kernel("dense", 5), Kernel("gaussian", 8), Kernel("box", 31), Kernel("dense", 63)]
 _SIDES = [3, 5, 7, 9, 11, 13, 15, 21, 31, 45, 63, 91, 127, 201, 301, 501, 1001]
 

@@ -1,13 +1,19 @@
 //! Runs on host arrays: whole where the device has the memory, and otherwise in parts.
 
+use std::collections::HashMap;
 use std::ops::Range;
+use std::sync::{Arc, Mutex};
 
 use faltung_core::{Axis, DType, Error, Layout, Pair, Problem, Result, Shape, View, ViewMut};
 
+use crate::gpu::lock;
 use crate::plan::Program;
 use crate::schedule::{Operand, Pass, Work};
 use crate::staging::{Piece, Upload};
 use crate::{DeviceView, DeviceViewMut, Gpu, Plan};
+
+/// The program for each piece of one work's output, so that later runs schedule nothing.
+pub(crate) type PiecePrograms = Mutex<HashMap<Piece, Arc<Program>>>;
 
 type Stop<'a> = &'a (dyn Fn() -> bool + Sync);
 
@@ -21,7 +27,7 @@ impl Plan {
     pub fn run_until(&self, input: View<'_>, output: ViewMut<'_>, stop: Stop<'_>) -> Result<()> {
         let (gpu, problem) = (&self.gpu, self.problem());
         let (input, mut output) = problem.bind(input, output)?;
-        match gpu.filter(&self.work, Some(&self.program), input, 0.into(), output.reborrow(), stop)
+        match gpu.filter(&self.work, &self.piece_programs, input, 0.into(), output.reborrow(), stop)
         {
             Err(lack @ Error::OutOfMemory(_)) => {
                 gpu.filter_in_parts(problem, input, output, stop, lack)
@@ -97,7 +103,7 @@ impl Gpu {
                 let work = Work::new(&self.target(), problem.part(planes.len(), axes)?)?;
                 let from = input.crop_planes(planes.clone())?;
                 let to = output.reborrow().crop_planes(planes)?.crop(rows, columns)?;
-                match self.filter(&work, None, from, origin, to, stop) {
+                match self.filter(&work, &PiecePrograms::default(), from, origin, to, stop) {
                     // Its like would fail too.
                     Err(Error::OutOfMemory(_)) if halves.is_some() => too_large = 0.8 * bytes,
                     Err(error) => return Err(error),
@@ -110,11 +116,11 @@ impl Gpu {
     }
 
     /// Filters the window of `input` that starts at `origin`. Bands of the output are computed and brought back
-    /// while the rest of the input is still on its way. `planned` is the program for the work's own layouts.
+    /// while the rest of the input is still on its way.
     fn filter(
         &self,
         work: &Work,
-        planned: Option<&Program>,
+        programs: &PiecePrograms,
         input: View<'_>,
         origin: Pair<i64>,
         output: ViewMut<'_>,
@@ -135,14 +141,11 @@ impl Gpu {
             let input = Operand { layout: from.layout, ..whole.input };
             let output = Operand { layout: to.layout, ..whole.output };
             let pass = Pass { y: whole.y.band(piece.rows.clone()), input, output, ..whole };
-            let is_whole = (from.layout, to.layout) == (whole.input.layout, whole.output.layout);
-            // SAFETY: either program was made for these parts of the two images.
-            unsafe {
-                match planned.filter(|_| is_whole) {
-                    Some(program) => program.queue(self, from.address, to.address),
-                    None => Program::new(self, work, pass)?.queue(self, from.address, to.address),
-                }
-            }
+            let known = lock(programs).get(piece).cloned();
+            let program = known.map_or_else(|| Program::new(self, work, pass).map(Arc::new), Ok)?;
+            lock(programs).insert(piece.clone(), program.clone());
+            // SAFETY: the program was made for these parts of the two images.
+            unsafe { program.queue(self, from.address, to.address) }
         };
         let mut upload = Upload::new(self, input, source.view()).starting_at(origin);
         let (mut pieces, banded) = (Piece::cut(result.layout()), work.splits_into_bands());

@@ -3,6 +3,7 @@ use std::sync::Arc;
 use faltung_core::{Filter, Problem, Recipe, Result};
 
 use crate::driver::{Constants, Function};
+use crate::host::PiecePrograms;
 use crate::memory::Allocation;
 use crate::schedule::{Buffer, Pass, Schedule, Step, Work};
 use crate::{DeviceView, DeviceViewMut, Gpu};
@@ -12,7 +13,8 @@ use crate::{DeviceView, DeviceViewMut, Gpu};
 pub struct Plan {
     pub(crate) gpu: Gpu,
     pub(crate) work: Work,
-    pub(crate) program: Program,
+    program: Program,
+    pub(crate) piece_programs: PiecePrograms,
 }
 
 /// A schedule with each step's kernel and constants.
@@ -61,7 +63,8 @@ impl Gpu {
     /// Chooses a recipe and compiles its kernels, unless the device already has them.
     pub fn plan(&self, problem: Problem) -> Result<Plan> {
         let work = Work::new(&self.target(), problem)?;
-        Ok(Plan { gpu: self.clone(), program: Program::new(self, &work, work.pass()?)?, work })
+        let program = Program::new(self, &work, work.pass()?)?;
+        Ok(Plan { gpu: self.clone(), work, program, piece_programs: PiecePrograms::default() })
     }
 }
 

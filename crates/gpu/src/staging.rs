@@ -16,7 +16,7 @@ const PIECE_BYTES: usize = 8 << 20;
 const IN_FLIGHT: usize = 3;
 
 /// Whole planes, or rows of one plane: a contiguous part of an interleaved array.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Piece {
     pub planes: Range<usize>,
     pub rows: Range<usize>,

@@ -8,8 +8,10 @@ use crate::Target;
 use crate::kernels::{CHUNK, Indexed, Sums, Taps, WARP};
 use crate::schedule::step::INSTRUCTION_RATE;
 
-const LAUNCH_SECONDS: f64 = 1.35e-6;
+const LAUNCH_SECONDS: f64 = 1.25e-6;
 const BLOCK_SECONDS: f64 = 0.55e-9;
+/// More for each of the first blocks, whose start nothing hides.
+const FIRST_BLOCK_SECONDS: f64 = 1e-9;
 const THREAD: f64 = 3.0;
 const TABLE_ENTRY: f64 = 3.6;
 const TASK: f64 = 39.0;
@@ -134,7 +136,9 @@ impl<'a> Price<'a> {
             .into_iter()
             .min_by(|a, b| a.1.total_cmp(&b.1))
             .expect("there are three");
+        let first_blocks = blocks.min(target.multiprocessors) as f64;
+        let starting = blocks as f64 * BLOCK_SECONDS + first_blocks * FIRST_BLOCK_SECONDS;
         let seconds = total.sqrt() / INSTRUCTION_RATE;
-        (threads, LAUNCH_SECONDS + blocks as f64 * BLOCK_SECONDS + seconds)
+        (threads, LAUNCH_SECONDS + starting + seconds)
     }
 }

@@ -222,8 +222,8 @@ impl Sizes {
     fn new(pass: &Pass, spec: &Indexed, axes: Pair<Phased>, tiling: Tiling) -> Self {
         let (Tiling { outputs, sequences: side_by_side, .. }, size) = (tiling, pass.sums.size());
         let samples = axes.y.samples(outputs.y);
-        let batch =
-            if samples > 40 || samples.next_multiple_of(8).is_multiple_of(16) { 16 } else { 8 };
+        // Longer batches keep more loads in flight, but only where they add few rows and leave enough tasks.
+        let batch = if samples > 40 || (25..=32).contains(&samples) { 16 } else { 8 };
         let (rows, vectors) = (samples.next_multiple_of(batch), (samples * size).div_ceil(CHUNK));
         let (input_columns, output_columns) =
             (axes.x.samples(outputs.x) * side_by_side, outputs.x * side_by_side);
