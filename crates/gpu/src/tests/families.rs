@@ -1,4 +1,4 @@
-//! A few cases of every kernel on the real GPU alone: short enough for `scripts/sanitize`.
+//! A few cases of every kernel on the real GPU: few enough for `scripts/sanitize`.
 
 use std::collections::BTreeSet;
 
@@ -7,6 +7,7 @@ use faltung_testkit::{Case, Family};
 use super::contract::{everyday_cases, long_cases, random_cases};
 use super::{FAVOURITE, check_on_device, devices, layers, problem_of, spectral, tensor};
 use crate::Arch;
+use crate::layer::schedule::Launch;
 
 pub(super) const FILTER_KERNELS: [&str; 16] = [
     "copy",
@@ -75,13 +76,18 @@ fn filters_for_small_images() {
 
 #[test]
 fn layers_for_each_generation() {
-    let (mut ran, mut tried) = (BTreeSet::new(), false);
+    let mut ran = BTreeSet::new();
     let cases = layers::random_layers(24).into_iter().chain(layers::network_layers());
     for (turn, case) in cases.enumerate() {
-        for gpu in &devices(turn)[1..] {
-            ran.extend(layers::check(gpu, &case, |mut all| all.swap_remove(0)));
-            tried = true;
-        }
+        let gpu = devices(turn).last().expect("the virtual machine is always there");
+        // The fastest schedule, unless another has a kernel that has not run yet.
+        let kernels = layers::check(gpu, &case, |mut all| {
+            let is_new = |launch: &Launch| !ran.contains(launch.kernel.name());
+            all.swap_remove(
+                all.iter().position(|launches| launches.iter().any(is_new)).unwrap_or(0),
+            )
+        });
+        ran.extend(kernels);
     }
-    assert_eq!(ran.len(), if tried { 5 } else { 0 }, "ran {ran:?}");
+    assert_eq!(ran.len(), 6, "ran {ran:?}");
 }
