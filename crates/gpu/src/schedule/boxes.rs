@@ -12,7 +12,7 @@ const ROW_GROUP_SPAN: usize = 1024;
 impl Pass {
     /// The power of two that keeps a float sum along an axis from overflowing.
     fn damping(&self, axis: Axis) -> f64 {
-        let is_float = !(self.input.layout.dtype().is_integer() || self.sums.is_integer());
+        let is_float = !self.input.layout.dtype().is_integer();
         if is_float { 1.0 / axis.taps.next_power_of_two() as f64 } else { 1.0 }
     }
 
@@ -26,7 +26,7 @@ impl Pass {
 impl Scheduler<'_> {
     pub(super) fn box_sums(self, mut pass: Pass) -> Result<Schedule> {
         if self.recipe.exact && pass.sums == DType::F32 && pass.input.layout.dtype().is_integer() {
-            // Integer sums spare the conversion of every input.
+            // Integer sums spare the conversion of every input, unless it was widened on its way from the host.
             pass.sums = DType::I32;
         }
         let (rows, columns) = (pass.y.taps, pass.x.taps);

@@ -144,9 +144,8 @@ impl Pass {
 
     /// The instructions that a tile loader spends on the ends of rows, which it resolves element by element.
     pub(super) fn edge_instructions(&self) -> f64 {
-        let (input, footprint) = (self.input.layout, self.x.footprint(0..self.x.output));
-        let outside = (-footprint.start).max(0) + (footprint.end - self.x.input as i64).max(0);
-        let elements = outside as usize * self.channels() + CHUNK / input.dtype().size();
+        let (input, (left, right)) = (self.input.layout, self.x.overhang());
+        let elements = (left + right) * self.channels() + CHUNK / input.dtype().size();
         EDGE_ELEMENT * elements as f64 * (input.shape().planes * input.shape().height) as f64
     }
 
