@@ -9,15 +9,17 @@ use crate::level::vectorized;
 use crate::vector::{overlapping, round_up_to, store, to_bytes, to_words};
 
 /// [`Element::from_f64`] and its `f32` counterpart, in a form that compilers vectorise.
-trait Pixel: Element {
+pub(crate) trait Pixel: Element {
     fn to_f32(self) -> f32;
     fn round_f32(value: f32) -> Self;
     fn round_f64(value: f64) -> Self;
+    /// The integer that adding a [rounder](ROUNDER_F32) has left in the `bits` of a sum.
+    fn from_low_bits(bits: u64) -> Self;
 }
 
 /// Adding these leaves a number's nearest integer, ties to even, in the low bits of the sum.
-const ROUNDER_F32: f32 = 1.5 * (1 << 23) as f32;
-const ROUNDER_F64: f64 = 1.5 * (1_u64 << 52) as f64;
+pub(crate) const ROUNDER_F32: f32 = 1.5 * (1 << 23) as f32;
+pub(crate) const ROUNDER_F64: f64 = 1.5 * (1_u64 << 52) as f64;
 
 macro_rules! pixels {
     ($($type:ty: $round:ident),+) => {$(
@@ -35,6 +37,11 @@ macro_rules! pixels {
             #[inline(always)]
             fn round_f64(value: f64) -> Self {
                 pixels!(@$round value, f64, ROUNDER_F64)
+            }
+
+            #[inline(always)]
+            fn from_low_bits(bits: u64) -> Self {
+                bits as Self
             }
         }
     )+};

@@ -15,7 +15,7 @@ use crate::{Cpu, boxed, fft, sweep};
 /// The nanoseconds to convert a vector of sums on its way in or out.
 const CONVERSION: f64 = 0.65;
 /// The same for elements that are not consecutive: where they are shuffled, and where they are moved one by one.
-const SHUFFLE: f64 = 0.7;
+const SHUFFLE: f64 = 1.0;
 const GATHER: f64 = 5.0;
 /// The work that repays one more thread, and one of a few that need not be woken.
 const SECONDS_PER_THREAD: f64 = 20e-6;
@@ -132,20 +132,22 @@ fn one_core(cpu: &Cpu, problem: &Problem, recipe: &Recipe) -> (f64, f64, Feed) {
 
 /// The seconds of computing for the methods that sweep down strips, with the quickest feed.
 fn in_strips(cpu: &Cpu, problem: &Problem, recipe: &Recipe) -> (f64, Feed) {
-    let grid = &Grid::new(problem).with_long_rows();
-    let recipe = &*oriented(recipe, grid);
-    let (plane, feed) = if recipe.algorithm == Algorithm::Box {
-        (boxed::nanoseconds(grid, problem, recipe, cpu.level().bytes() as f64 / 4.0), Feed::Rows)
+    let (level, plain) = (cpu.level(), Grid::new(problem));
+    let uncopied = Uncopied::new(level, &plain, recipe).map(|kernel| {
+        (kernel.nanoseconds(level, &plain) * plain.planes as f64, Feed::Uncopied(kernel))
+    });
+    let grid = &plain.with_long_rows();
+    let (recipe, groups) = (&*oriented(recipe, grid), grid.planes.div_ceil(grid.group) as f64);
+    let (nanoseconds, feed) = if recipe.algorithm == Algorithm::Box {
+        (groups * boxed::nanoseconds(grid, problem, recipe, level.bytes() as f64 / 4.0), Feed::Rows)
     } else {
-        let pace = sweep::pace(grid, recipe);
-        let joined = Joint::new(grid, cpu.level().bytes())
-            .map(|joint| (joined(cpu, grid, joint, pace), Feed::Joined(joint)));
-        let uncopied = Uncopied::new(cpu.level(), grid, recipe)
-            .map(|cover| (cover.nanoseconds(grid), Feed::Uncopied(cover)));
-        let single = (row_by_row(cpu, grid, recipe, pace), Feed::Rows);
+        let pace = sweep::pace(level, grid, recipe);
+        let joined = Joint::new(grid, level.bytes())
+            .map(|joint| (groups * joined(cpu, grid, joint, pace), Feed::Joined(joint)));
+        let single = (groups * row_by_row(cpu, grid, recipe, pace), Feed::Rows);
         joined.into_iter().chain(uncopied).fold(single, |a, b| if b.0 < a.0 { b } else { a })
     };
-    (1e-9 * plane * grid.planes.div_ceil(grid.group) as f64, feed)
+    (1e-9 * nanoseconds, feed)
 }
 
 /// The input rows that a plane reads, if it starts so many times.

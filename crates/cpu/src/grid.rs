@@ -254,13 +254,24 @@ impl Grid {
         let (Axis { taps, dilation, .. }, pitch) = (self.y, self.input.row);
         let plane = arrays.input.wrapping_offset(tile.plane as isize * self.input.plane);
         let (advance, fold) = (self.phases.advance, self.fold);
-        // Where numbers skip rows, a step is whole windows.
-        let points = if advance > taps { step / taps * advance } else { step };
+        // Where numbers skip rows, a step of whole windows skips as many.
+        let points = match step {
+            _ if advance <= taps => Some(step),
+            _ => step.is_multiple_of(taps).then(|| step / taps * advance),
+        };
+        let start = |position| {
+            fold.source(position).map_or(null(), |row| plane.wrapping_offset(row as isize * pitch))
+        };
+        let Some(points) = points else {
+            let numbers = (first..).step_by(step);
+            return rows
+                .iter_mut()
+                .zip(numbers)
+                .for_each(|(row, n)| *row = start(self.position(tile, n)));
+        };
         let mut position = self.position(tile, first);
         for row in rows {
-            *row = fold
-                .source(position)
-                .map_or(null(), |row| plane.wrapping_offset(row as isize * pitch));
+            *row = start(position);
             position = position.wrapping_add(points.wrapping_mul(dilation) as i64);
         }
     }

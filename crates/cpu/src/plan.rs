@@ -1,9 +1,9 @@
 //! A recipe, ready to run.
 
 use std::borrow::Cow;
-use std::fmt;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::{fmt, iter};
 
 use faltung_core::{Algorithm, Arithmetic, Problem, Recipe, Result, View, ViewMut};
 
@@ -32,7 +32,28 @@ pub(crate) trait Worker: Send + Sync {
     /// `scratch` is prepared for the tile's strip, `arrays` have the grid's layouts, and no other thread
     /// writes this tile.
     unsafe fn compute(&self, grid: &Grid, scratch: Scratch, arrays: Arrays, tile: &Tile);
+
+    /// Computes a tile in several `planes`, of which the first is its own.
+    ///
+    /// # Safety
+    /// As for [`compute`](Self::compute).
+    unsafe fn compute_in(
+        &self,
+        grid: &Grid,
+        scratch: Scratch,
+        arrays: Arrays,
+        tile: &Tile,
+        planes: Planes,
+    ) {
+        for plane in planes {
+            // SAFETY: the caller's promise.
+            unsafe { self.compute(grid, scratch, arrays, &Tile { plane, ..tile.clone() }) };
+        }
+    }
 }
+
+/// The first planes of some groups.
+pub(crate) type Planes = std::iter::StepBy<std::ops::Range<usize>>;
 
 /// A worker and the tiles that it was made for.
 pub(crate) type Built = (Tiling, Box<dyn Worker>);
@@ -126,12 +147,14 @@ impl Plan {
                 }
             }
             _ => {
-                let mut setup = setup(Grid::new(&problem).with_long_rows());
+                let grid = Grid::new(&problem);
+                let mut setup =
+                    setup(if let Feed::Uncopied(_) = feed { grid } else { grid.with_long_rows() });
                 let recipe = oriented(&recipe, &setup.grid);
                 let (tiling, worker) = match (&recipe.algorithm, feed) {
                     (Algorithm::Copy, _) => Copier::build(&mut setup),
                     (Algorithm::Box, _) => boxed::build(&mut setup, &problem, &recipe)?,
-                    (_, Feed::Uncopied(cover)) => cover.build(&mut setup),
+                    (_, Feed::Uncopied(kernel)) => kernel.build(&mut setup),
                     _ => sweep::build(&mut setup, &recipe),
                 };
                 Work::Strips(Box::new(Strips { setup, tiling, worker }))
@@ -208,32 +231,43 @@ impl Plan {
     }
 }
 
+/// The batches of tiles that the caller has claimed, in the low half, and those that helpers have. Each claim takes
+/// its cache line from another core, so nothing else lies there.
+#[derive(Default)]
+#[repr(align(128))]
+struct Claims(AtomicU64);
+
+impl Claims {
+    /// Claims one after the other of so many `batches`. The caller starts at the first and helpers at the last, so
+    /// that from one run to the next most rows stay in the same core's cache.
+    fn of(&self, seat: usize, batches: usize) -> impl Iterator<Item = usize> {
+        let mut claimed = 0;
+        iter::from_fn(move || {
+            let own = if seat == 0 { 1 } else { 1 << 32 };
+            let both = (claimed < batches).then(|| self.0.fetch_add(own, Ordering::Relaxed))?;
+            let (by_caller, by_helpers) = (both as u32 as usize, (both >> 32) as usize);
+            claimed = by_caller + by_helpers + 1;
+            (claimed <= batches)
+                .then(|| if seat == 0 { by_caller } else { batches - 1 - by_helpers })
+        })
+    }
+}
+
 impl Strips {
     /// # Safety
     /// The arrays have the grid's layouts.
     unsafe fn run(&self, arrays: &Arrays, kept: &Mutex<Vec<u8>>, stop: &Stop) -> Result<()> {
-        let Self { setup: Setup { grid, space, threads, woken, .. }, tiling, worker } = self;
-        let seats = tiling.count.min(*threads);
-        // Many small tiles are claimed several at a time.
-        let batch = (tiling.count / (32 * seats)).max(1);
-        let (claimed, by_helpers) = (AtomicUsize::new(0), AtomicUsize::new(0));
-        let batches = tiling.count.div_ceil(batch);
+        let (Setup { space, threads, woken, .. }, count) = (&self.setup, self.tiling.count);
+        let (seats, claims, arrays) = (count.min(*threads), &Claims::default(), *arrays);
         space.provide(seats, kept, |scratch_of| {
-            pool::share_in_series(*woken, seats, &|seat| {
-                let (scratch, mut prepared) = (scratch_of(seat), Strip::default());
-                // The caller starts at the first tile and helpers at the last, so that from one run to the next
-                // most rows stay in the same core's cache.
-                let claim = |own| match seat {
-                    0 => own,
-                    _ => batches - 1 - by_helpers.fetch_add(1, Ordering::Relaxed),
-                };
-                let claims = (0..)
-                    .take_while(|_| claimed.fetch_add(1, Ordering::Relaxed) < batches)
-                    .map(claim);
-                let tiles =
-                    claims.flat_map(|claim| claim * batch..tiling.count.min((claim + 1) * batch));
+            pool::share_in_series(*woken, seats, &move |seat| {
+                let Self { setup: Setup { grid, .. }, tiling, worker } = self;
+                let (scratch, mut prepared, batch) =
+                    (scratch_of(seat), Strip::default(), tiling.batch);
+                let claims = claims.of(seat, count.div_ceil(batch));
+                let tiles = claims.flat_map(|claim| claim * batch..count.min((claim + 1) * batch));
                 for index in tiles.take_while(|_| stop.allows(seat)) {
-                    let tile = tiling.tile(grid, index);
+                    let (tile, planes) = tiling.tile(grid, index);
                     if tile.rows.is_empty() {
                         continue;
                     }
@@ -244,7 +278,7 @@ impl Strips {
                             prepared = tile.strip.clone();
                             worker.prepare(grid, scratch, &prepared);
                         }
-                        worker.compute(grid, scratch, *arrays, &tile);
+                        worker.compute_in(grid, scratch, arrays, &tile, planes);
                     }
                 }
                 vector::finish_streams();

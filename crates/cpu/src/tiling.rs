@@ -1,6 +1,7 @@
 //! Divides the output into tiles. No result depends on where they are cut.
 
 use crate::grid::{Grid, Strip, Tile};
+use crate::plan::Planes;
 
 /// What an algorithm asks of its tiles.
 #[derive(Debug, Clone, Copy)]
@@ -27,7 +28,11 @@ pub(crate) struct Tiling {
     /// The bands in a stack: one for each helper.
     stack: usize,
     phases: usize,
+    /// Small planes go so many to a tile.
+    planes: usize,
     pub count: usize,
+    /// The tiles that are claimed at a time.
+    pub batch: usize,
 }
 
 /// Strips are whole multiples of this many elements, which is a whole number of blocks at any level.
@@ -38,6 +43,11 @@ const ROW_OVERHEAD: f64 = 96.0;
 const SEAM_SECONDS: f64 = 150e-9;
 /// To claim a tile and to set about it.
 const START_SECONDS: f64 = 300e-9;
+/// So planes that take less than this go several to a tile.
+const LEAST_SECONDS: f64 = 1.5e-6;
+/// A tile that goes to another thread than in the last run takes its output along from cache to cache, which can cost
+/// many times its sums. So work of up to this much is claimed at once, and a short run is shared in fixed parts.
+const CLAIM_SECONDS: f64 = 20e-6;
 /// A run can be stopped only between tiles, so none should take longer than this,
 const TILE_SECONDS: f64 = 0.05;
 /// unless that makes its band shorter than so many times what starting it costs.
@@ -57,14 +67,26 @@ impl Tiling {
             let bands = bands.max(rows.div_ceil((tallest as usize).max(1)));
             let band = rows.div_ceil(bands).next_multiple_of(wishes.block_rows).min(rows);
             let (strips, bands) = (columns.div_ceil(strip), rows.div_ceil(band));
+            let planes = match grid.group {
+                1 => (LEAST_SECONDS / (row_seconds * band as f64)) as usize,
+                group => group,
+            };
+            let planes = planes.clamp(1, grid.planes.max(grid.group));
+            let count = grid.planes.div_ceil(planes) * phases * strips * bands;
+            let rounds = ((seconds / threads as f64 / CLAIM_SECONDS) as usize).clamp(1, 32);
             Self {
+                count,
+                batch: match rounds {
+                    1 => count.div_ceil(threads),
+                    _ => (count / (rounds * threads)).max(1),
+                },
+                planes,
                 strip,
                 band,
                 strips,
                 bands,
                 stack: (threads - 1).max(1),
                 phases,
-                count: grid.planes.div_ceil(grid.group) * phases * strips * bands,
             }
         };
         // Rounding a strip up to the grain must not take it past the wish.
@@ -73,21 +95,26 @@ impl Tiling {
         if threads == 1 {
             return fewest;
         }
+        let waits = if seconds < 2.0 * CLAIM_SECONDS * threads as f64 { 0.0 } else { 0.4 };
         let time = |tiling: &Self| {
-            let side_by_side = tiling.strips > 1 && tiling.bands < threads;
+            // Phases interleave their rows, so threads that work on the same ones meet in each.
+            let across = tiling.count / (tiling.phases * tiling.strips);
+            let side_by_side =
+                tiling.strips > 1 && tiling.bands < threads || phases > 1 && across < threads;
             let seam = if side_by_side { SEAM_SECONDS / seconds_per_element } else { 0.0 };
             let overhead = wishes.extra_columns + (ROW_OVERHEAD + seam) / grid.channels as f64;
             let tile = (tiling.band as f64 + wishes.extra_rows) * (tiling.strip as f64 + overhead);
             let start = START_SECONDS / seconds_per_element / grid.channels as f64;
             // Threads start and run unevenly, so some wait for part of a tile at the end.
-            (tile + start) * (tiling.count.div_ceil(threads) as f64 + 0.4)
+            (tile * (tiling.planes / grid.group) as f64 + start)
+                * (tiling.count.div_ceil(threads) as f64 + waits)
         };
         let mut best = fewest.clone();
         let factors: &[usize] =
             if wishes.columns.is_some() { &[1, 2, 3, 4, 6, 8, 16] } else { &[1] };
         for strips in factors.iter().map(|factor| fewest.strips * factor) {
             let across = cut(strips, 1).count;
-            for rounds in [1, 2, 3, 4, 8, 16] {
+            for rounds in [1, 2, 3, 4, 8, 16, phases] {
                 let candidate = cut(strips, (rounds * threads / across).max(1));
                 if time(&candidate) < time(&best) {
                     best = candidate;
@@ -97,17 +124,20 @@ impl Tiling {
         best
     }
 
-    /// Indices run down a stack of bands and then across. So helpers, which claim neighbouring ones, are never in
+    /// Indices run through the phases, down a stack of bands and then across. So helpers, which claim neighbouring ones, are never in
     /// the same rows, and neither is the caller, who starts from the other end.
-    pub fn tile(&self, grid: &Grid, index: usize) -> Tile {
+    ///
+    /// It gives the tile in its first group of planes, and the first planes of all its groups.
+    pub fn tile(&self, grid: &Grid, index: usize) -> (Tile, Planes) {
+        let (index, phase) = (index / self.phases, index % self.phases);
         let (index, place) =
             (index / (self.bands * self.strips), index % (self.bands * self.strips));
         let top = place / (self.stack * self.strips) * self.stack;
         let (place, stack) = (place - top * self.strips, self.stack.min(self.bands - top));
         let (strip, band) = (place / stack, top + place % stack);
-        let (plane, phase) = (index / self.phases * grid.group, index % self.phases);
+        let plane = index * self.planes;
         let rows = (grid.y.output - phase).div_ceil(grid.phases.count);
-        Tile {
+        let tile = Tile {
             plane,
             phase,
             rows: band * self.band..((band + 1) * self.band).min(rows),
@@ -115,6 +145,7 @@ impl Tiling {
                 columns: strip * self.strip..((strip + 1) * self.strip).min(grid.x.output),
                 planes: grid.group.min(grid.planes - plane),
             },
-        }
+        };
+        (tile, (plane..grid.planes.min(plane + self.planes)).step_by(grid.group))
     }
 }

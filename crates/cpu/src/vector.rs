@@ -91,6 +91,23 @@ pub(crate) unsafe fn store_some<S: Simd, V: SimdBase<S, Element = u8>>(
     }
 }
 
+/// Stores only the first so many `bytes` of `vector`.
+///
+/// # Safety
+/// They are writable at `to`.
+#[inline(always)]
+pub(crate) unsafe fn store_first<S: Simd>(vector: S::u8s, bytes: usize, to: *mut u8) {
+    // SAFETY: the caller's promise; the width of the level's vectors tells which level it is.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        if S::u8s::LEN == 64 {
+            let vector = std::mem::transmute_copy(&vector);
+            return _mm512_mask_storeu_epi8(to.cast(), u64::MAX >> (64 - bytes), vector);
+        }
+        to.copy_from_nonoverlapping(vector.as_slice().as_ptr(), bytes);
+    }
+}
+
 /// The starts of blocks of `width` that cover `0..len`, which is at least one block. The last overlaps the
 /// one before it, which is far faster than a scalar tail.
 #[inline(always)]
@@ -297,6 +314,15 @@ impl<const ROWS: usize> Ahead<ROWS> {
                 prefetch(row.wrapping_add((x + line * LINE / size).wrapping_mul(self.size)));
             }
         }
+    }
+}
+
+impl Ahead<1> {
+    /// The first or the second half of a row, for a loop over all its `len` elements.
+    #[inline]
+    pub const fn half(self, which: usize, len: usize) -> Self {
+        let size = self.size / 2;
+        Self { rows: [self.rows[0].wrapping_add(which * len * size)], size }
     }
 }
 

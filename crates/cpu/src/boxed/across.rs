@@ -219,14 +219,12 @@ fn share(lines: [Option<Ahead<1>>; 2], len: usize, pass: usize, passes: usize) -
     let [Some(first), Some(second)] = lines else {
         return lines[0].or(lines[1]).filter(|_| pass == 0);
     };
-    let for_first = passes.div_ceil(2);
-    let (Ahead { rows: [row], size }, pass, passes) = if pass < for_first {
-        (first, pass, for_first)
-    } else {
-        (second, pass - for_first, passes - for_first)
-    };
-    let size = if passes > 1 { size / 2 } else { size };
-    (pass < 2).then(|| Ahead { rows: [row.wrapping_add(pass * len * size)], size })
+    match (pass, passes) {
+        (0, 2..) => Some(first),
+        (1, 3..) | (2, _) => Some(second.half(pass - 1, len)),
+        (0 | 1, _) => Some(second),
+        _ => None,
+    }
 }
 
 /// What a vector of window sums takes.

@@ -283,7 +283,9 @@ impl Lines<'_> {
     ) {
         let (&Self { len, ahead, .. }, width) = (self, VECTORS * V::LEN);
         for start in overlapping(len.max(width), width) {
-            ahead.fetch(1, start, width, size_of::<V::Element>());
+            if ahead.size > 0 {
+                ahead.fetch(1, start, width, size_of::<V::Element>());
+            }
             let x = start * size_of::<V::Element>();
             // SAFETY: the promise of `Adder::sum`.
             unsafe {

@@ -15,9 +15,9 @@ use super::{Context, Down, Emit, Sums};
 use crate::level::vectorized;
 use crate::plan::Setup;
 use crate::rows::{Reader, Spans};
-use crate::scratch::Buffer;
+use crate::scratch::{Buffer, Scratch};
 use crate::sweep::Float;
-use crate::vector::{load, overlapping, prefetch_bytes, store};
+use crate::vector::{Ahead, load, store};
 
 pub(super) struct Blocks {
     adder: Adder,
@@ -33,7 +33,7 @@ pub(super) struct Blocks {
     rows: Buffer,
     /// From each loose row on; the last one is the sum of the whole blocks.
     suffixes: Buffer,
-    /// Zeros, and the last two prefixes.
+    /// Zeros, and the last prefix.
     prefixes: Buffer,
     totals: Buffer,
     terms: Buffer,
@@ -56,7 +56,7 @@ impl Blocks {
         let height = block_height(taps);
         let whole = taps / height - 1;
         let loose = taps - 1 - whole * height;
-        let [ring, suffixes, prefixes, totals] = [taps, loose + 1, 3, whole + 1]
+        let [ring, suffixes, prefixes, totals] = [taps, loose + 1, 2, whole + 1]
             .map(|rows| setup.space.reserve(rows, len, dtype.size()));
         Self {
             adder: Adder { level: setup.level, dtype },
@@ -87,7 +87,7 @@ impl Blocks {
         let (&Self { height, whole, loose, scale, .. }, len) = (self, sums.len);
         let (taps, advance, zeros) = (grid.y.taps, grid.advance(), scratch.row(self.prefixes, 0));
         let (first, mut next) = (tile.rows.start * advance, tile.rows.start);
-        let lends = len >= F::Native::<S>::LEN;
+        let (lends, fetches) = (len >= F::Native::<S>::LEN, grid.is_far());
         let rows = scratch.table::<*const u8>(self.rows);
         let total = |block: usize| scratch.row(self.totals, block % (whole + 1));
         let suffix =
@@ -98,7 +98,6 @@ impl Blocks {
         let (mut prefix, mut batch) = (zeros, next);
         // SAFETY: the promise of `sweep`; the lines were reserved for as many elements, with room for a vector more.
         unsafe {
-            zeros.write_bytes(0, len * size_of::<F>());
             for number in first..(tile.rows.end - 1) * advance + taps {
                 let (source, line) =
                     (grid.input_row(arrays, tile, number), scratch.row(self.ring, slot));
@@ -137,7 +136,7 @@ impl Blocks {
                             before,
                             after,
                             window: None,
-                            next: Some(next),
+                            next: fetches.then_some(Ahead { rows: [next], size: size_of::<F>() }),
                             len,
                         }
                         .run::<S, F>(simd, scale);
@@ -145,19 +144,27 @@ impl Blocks {
                 }
                 let before = if within == 0 { zeros } else { prefix };
                 let ends_block = within + 1 == height;
-                prefix = if ends_block {
-                    total(block)
-                } else {
-                    scratch.row(self.prefixes, 1 + within % 2)
+                prefix = if ends_block { total(block) } else { scratch.row(self.prefixes, 1) };
+                // This step prefetches half of a row to come, and the passes across the rest.
+                let following = fetches.then(|| {
+                    self.reader.ahead(scratch, grid.input_row(arrays, tile, number + sums.rows))
+                });
+                let [first_half, second_half] =
+                    [0, 1].map(|half| following.map(|row| row.half(half, len)));
+                let step = Step {
+                    row,
+                    before,
+                    after: prefix,
+                    window: None,
+                    next: if sums.rows > 1 { following } else { first_half },
+                    len,
                 };
-                let step = Step { row, before, after: prefix, window: None, next: None, len };
                 if top == Some(next * advance) {
                     let window = Some((suffix(within).cast_const(), sums.line(next - batch)));
                     Step { window, ..step }.run::<S, F>(simd, scale);
                     next += 1;
                     if next == tile.rows.end.min(batch + sums.rows) {
-                        let following = grid.input_row(arrays, tile, number + 1);
-                        emit(batch..next, Some(self.reader.ahead(scratch, following)));
+                        emit(batch..next, second_half.filter(|_| sums.rows == 1));
                         batch = next;
                     }
                 } else {
@@ -172,6 +179,11 @@ impl Blocks {
 impl Down for Blocks {
     fn reader(&self) -> &Reader {
         &self.reader
+    }
+
+    unsafe fn prepare(&self, scratch: Scratch, len: usize) {
+        // SAFETY: the caller's promise; the lines were reserved for as many elements.
+        unsafe { scratch.row(self.prefixes, 0).write_bytes(0, len * self.adder.dtype.size()) };
     }
 
     unsafe fn sweep(&self, context: Context, sums: Sums, emit: Emit) {
@@ -193,30 +205,40 @@ struct Step {
     /// A suffix to add to the new sum, and where that total goes.
     window: Option<(*const u8, *mut u8)>,
     /// A row to prefetch.
-    next: Option<*const u8>,
+    next: Option<Ahead<1>>,
     len: usize,
 }
 
 impl Step {
     /// # Safety
-    /// Each line holds `len` elements and at least a vector, and those that are written lie apart from the others.
+    /// Each line holds `len` elements and at least a vector, and those that are written lie apart from the others,
+    /// except that `after` may be `before`.
     #[inline(always)]
     unsafe fn run<S: Simd, F: Float>(&self, simd: S, scale: f64) {
         let &Self { row, before, after, window, next, len } = self;
         let (scale, lanes) = (F::Native::<S>::splat(simd, F::from_f64(scale)), F::Native::<S>::LEN);
-        for x in overlapping(len.max(lanes), lanes).map(|x| x * size_of::<F>()) {
-            if let Some(next) = next {
-                prefetch_bytes(next.wrapping_add(x), 1);
+        let last = len.saturating_sub(lanes) * size_of::<F>();
+        // SAFETY: the caller's promise.
+        unsafe {
+            macro_rules! take {
+                ($x:expr, $before:expr) => {
+                    if let Some(next) = next {
+                        next.fetch(1, $x / size_of::<F>(), lanes, size_of::<F>());
+                    }
+                    let sum = load::<S, F::Native<S>>(simd, row.add($x)).mul_add(scale, $before);
+                    store(sum, after.add($x));
+                    if let Some((suffix, to)) = window {
+                        store(sum + load::<S, F::Native<S>>(simd, suffix.add($x)), to.add($x));
+                    }
+                };
             }
-            // SAFETY: the caller's promise.
-            unsafe {
-                let sum = load::<S, F::Native<S>>(simd, row.add(x))
-                    .mul_add(scale, load::<S, F::Native<S>>(simd, before.add(x)));
-                store(sum, after.add(x));
-                if let Some((suffix, to)) = window {
-                    store(sum + load::<S, F::Native<S>>(simd, suffix.add(x)), to.add(x));
-                }
+            // The last vector overlaps the one before it, so it is read before that is written.
+            let (end, mut x): (F::Native<S>, _) = (load(simd, before.add(last)), 0);
+            while x < last {
+                take!(x, load::<S, F::Native<S>>(simd, before.add(x)));
+                x += S::u8s::LEN;
             }
+            take!(last, end);
         }
     }
 }

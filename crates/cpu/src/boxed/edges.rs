@@ -111,18 +111,29 @@ pub(super) struct Edging<'a> {
 }
 
 impl Edging<'_> {
-    /// Completes up to [`Moves::ROWS`] lines that follow each other from `first` on.
+    /// Fills so many lines that follow each other from `first` on with the constant border, if they have one.
+    ///
+    /// # Safety
+    /// They are this thread's own.
+    pub unsafe fn fill(&self, first: *mut u8, count: usize) {
+        if let Some(constant) = self.moves.and(self.edges.constant) {
+            // SAFETY: the caller's promise.
+            unsafe { fill(self.edges.dtype, first, count * self.len, constant) };
+        }
+    }
+
+    /// Completes up to [`Moves::ROWS`] such lines. A constant border is still there, unless the sums have `overrun` it.
     ///
     /// # Safety
     /// They are this thread's own, with room for a vector more.
-    pub unsafe fn complete(&self, first: *mut u8, count: usize) {
+    pub unsafe fn complete(&self, first: *mut u8, count: usize, overrun: bool) {
         let (Edges { dtype, constant, .. }, Some(moves)) = (self.edges, self.moves) else { return };
         let pitch = self.len * dtype.size();
         let lines = (0..count).map(|row| first.wrapping_add(row * pitch));
         // SAFETY: the caller's promise; the moves were listed for this strip.
         unsafe {
             if let Some(constant) = *constant {
-                return lines.for_each(|line| {
+                return lines.filter(|_| overrun).for_each(|line| {
                     fill(*dtype, line, self.summed.start, constant);
                     fill(
                         *dtype,

@@ -22,7 +22,7 @@ use crate::cost;
 use crate::grid::{Arrays, Grid, Strip, Tile};
 use crate::plan::{Built, Setup, Worker};
 use crate::rows::{Moves, Parted, Reader, Writer};
-use crate::scratch::{Buffer, Scratch};
+use crate::scratch::{Buffer, LINE, Scratch};
 use crate::tiling::Wishes;
 use crate::vector::Ahead;
 
@@ -55,10 +55,16 @@ impl Sums {
 trait Down: Send + Sync {
     fn reader(&self) -> &Reader;
 
+    /// Makes ready for lines of `len` elements.
+    ///
+    /// # Safety
+    /// `scratch` is this thread's, and the lines are no longer than those that it was made for.
+    unsafe fn prepare(&self, scratch: Scratch, len: usize);
+
     /// Writes the sums of the tile's rows, batch by batch, and calls `emit` after each.
     ///
     /// # Safety
-    /// The reader is prepared for the sums' length, and they lie in scratch, with room for a vector more.
+    /// It and its reader are prepared for the sums' length, and they lie in scratch, with room for a vector more.
     unsafe fn sweep(&self, context: Context, sums: Sums, emit: Emit);
 }
 
@@ -84,8 +90,10 @@ struct BoxSum {
 fn sum_types(grid: &Grid, problem: &Problem, recipe: &Recipe) -> (DType, DType) {
     let column =
         problem.whole_input_bound().map_or(f64::INFINITY, |bound| bound * grid.y.taps as f64);
-    let is_small =
-        grid.input.dtype == DType::U8 && grid.cval >= 0.0 && column * grid.x.taps as f64 <= 65535.0;
+    let is_small = grid.input.dtype == DType::U8
+        && grid.cval >= 0.0
+        && grid.x.input * grid.channels >= LINE / 2
+        && column * grid.x.taps as f64 <= 65535.0;
     match recipe.arithmetic {
         Arithmetic::F64 if recipe.exact && column <= i32::MAX.into() => (DType::I32, DType::F64),
         Arithmetic::F64 => (DType::F64, DType::F64),
@@ -174,18 +182,17 @@ pub(crate) fn build(setup: &mut Setup, problem: &Problem, recipe: &Recipe) -> Re
     let summed = (summed.end - summed.start) as usize;
     // Scaling first keeps sums of huge values finite; whole numbers are scaled last, to round once.
     let scales = if recipe.exact { (1.0, recipe.scale) } else { (recipe.scale, 1.0) };
-    let down: Box<dyn Down> = if runs {
-        Box::new(Running::new(setup, summed, columns))
-    } else {
-        Box::new(Blocks::new(setup, summed, columns, scales.0))
-    };
-
     let read = ((strip - 1) * x.stride + x.reach() + 1).saturating_mul(channels);
     let batch = batch(read, dtype);
     let len = read * batch;
     if len > isize::MAX as usize / 64 {
         return Err(Error::OutOfMemory("a row with this box's border does not fit".into()));
     }
+    let down: Box<dyn Down> = if runs {
+        Box::new(Running::new(setup, summed, columns, batch))
+    } else {
+        Box::new(Blocks::new(setup, summed, columns, scales.0))
+    };
     let total = problem.whole_input_bound().map(|bound| bound * y.taps as f64 * len as f64);
     let subtracts = dtype == DType::I32
         || runs && dtype == DType::F64 && total.is_some_and(|total| total < 2_f64.powi(52));
@@ -216,7 +223,7 @@ pub(crate) fn build(setup: &mut Setup, problem: &Problem, recipe: &Recipe) -> Re
 impl Worker for BoxSum {
     unsafe fn prepare(&self, grid: &Grid, scratch: Scratch, strip: &Strip) {
         let edging = self.edges.of(grid, &strip.columns);
-        let (summed, offsets) = (edging.reach.summed, scratch.table::<isize>(self.offsets));
+        let (summed, offsets) = (&edging.reach.summed, scratch.table::<isize>(self.offsets));
         // SAFETY: all were made for the tiling's strips.
         unsafe {
             for pixel in (0..strip.columns.len()).filter(|_| grid.x.stride > 1) {
@@ -225,7 +232,9 @@ impl Worker for BoxSum {
             }
             let pixels = (summed.end - summed.start) as usize;
             self.down.reader().prepare(grid, scratch, strip, summed.start, pixels);
+            self.down.prepare(scratch, edging.summed.len());
             self.across.prepare(scratch, edging.summed.start);
+            edging.fill(self.across.line(scratch), self.batch);
             self.writer.prepare(grid, scratch, strip);
         }
     }
@@ -253,7 +262,7 @@ impl Worker for BoxSum {
                 if let Some((_, _, conversion)) = &self.widened {
                     conversion.run(sums.first, inside, (count - 1) * pitch + sums.len);
                 }
-                edging.complete(line, count);
+                edging.complete(line, count, self.widened.is_some() || sums.len * size < LINE);
                 let first = grid.output_row(arrays, tile, rows.start);
                 // Every row takes the same mean, lest the tiling decide how a tie is rounded.
                 let to = if in_place { Some(first) } else { self.mean.and(Some(kept)) };

@@ -1,23 +1,42 @@
 //! Window sums of integers down the columns of a strip.
 
+use std::ptr::{null, null_mut};
+
 use faltung_core::DType;
+use fearless_simd::prelude::*;
 
 use super::{Context, Down, Emit, Sums};
 use crate::SimdLevel;
 use crate::level::vectorized;
 use crate::plan::Setup;
 use crate::rows::{Reader, Spans};
-use crate::scratch::Buffer;
-use crate::vector::prefetch_bytes;
+use crate::scratch::{Buffer, Scratch};
+use crate::vector::{load, pin, prefetch_bytes, store};
+
+/// The most rows that short lines take in at a time.
+const STEPS: usize = 48;
 
 /// Exact sums, which take in one row and give up another. Both are read from the input, so there is no
 /// ring.
 pub(super) struct Running {
     level: SimdLevel,
     reader: Reader,
-    /// Zeros, the row that enters and the row that leaves, in the input's type.
+    /// Zeros, and for each step the row that enters and the row that leaves, in the input's type.
     lines: Buffer,
+    size: usize,
     sweep: unsafe fn(&Self, Context, Sums, Emit),
+}
+
+/// Rows that enter the sums, and those that leave.
+struct Steps<U, const N: usize> {
+    rows: [[*const u8; N]; 2],
+    /// `cval` need not fit the input's type, so it is added apart from the rows.
+    constants: [U; N],
+    has_constants: bool,
+    /// The bytes to the rows that are prefetched, if any are.
+    next: Option<isize>,
+    /// Where the sums go after each.
+    to: [*mut u8; N],
 }
 
 impl Running {
@@ -26,25 +45,37 @@ impl Running {
         sums.is_integer() || input == DType::I32
     }
 
-    pub fn new(setup: &mut Setup, pixels: usize, sums: DType) -> Self {
-        let dtype = setup.grid.input.dtype;
+    /// For batches of so many `rows`.
+    pub fn new(setup: &mut Setup, pixels: usize, sums: DType, rows: usize) -> Self {
+        let (dtype, steps) = (setup.grid.input.dtype, if rows > 1 { STEPS } else { 1 });
+        let len = pixels.saturating_mul(setup.grid.channels);
+        macro_rules! sweep {
+            ($type:ty, $sum:ty) => {
+                if rows > 1 {
+                    Self::sweep_as::<$type, $sum, STEPS>
+                } else {
+                    Self::sweep_as::<$type, $sum, 1>
+                }
+            };
+        }
         Self {
             level: setup.level,
             reader: Reader::new(setup, Spans::plain(pixels), 1, dtype, 1.0),
-            lines: setup.space.reserve(3, pixels.saturating_mul(setup.grid.channels), dtype.size()),
+            lines: setup.space.reserve(1 + 2 * steps, len, dtype.size()),
+            size: dtype.size(),
             sweep: match (dtype, sums) {
-                (DType::U8, DType::U16) => Self::sweep_as::<u8, u16, 32>,
-                (DType::U8, _) => Self::sweep_as::<u8, i32, 16>,
-                (DType::I8, _) => Self::sweep_as::<i8, i32, 16>,
-                (DType::U16, _) => Self::sweep_as::<u16, i32, 16>,
-                (DType::I16, _) => Self::sweep_as::<i16, i32, 16>,
-                _ => Self::sweep_as::<i32, f64, 8>,
+                (DType::U8, DType::U16) => sweep!(u8, u16),
+                (DType::U8, _) => sweep!(u8, i32),
+                (DType::I8, _) => sweep!(i8, i32),
+                (DType::U16, _) => sweep!(u16, i32),
+                (DType::I16, _) => sweep!(i16, i32),
+                _ => sweep!(i32, f64),
             },
         }
     }
 
-    /// [`Down::sweep`], for elements of `T` and sums of `U`, of which `N` fill a cache line.
-    unsafe fn sweep_as<T: Copy, U: Sum + From<T>, const N: usize>(
+    /// [`Down::sweep`], for elements of `T` and sums of `U`, in up to `N` steps at a time.
+    unsafe fn sweep_as<T: Copy + Into<U>, U: Sum, const N: usize>(
         &self,
         context: Context,
         sums: Sums,
@@ -52,41 +83,48 @@ impl Running {
     ) {
         let (grid, scratch, arrays, tile) = context;
         let (taps, advance, zeros) = (grid.y.taps, grid.advance(), scratch.row(self.lines, 0));
-        let (first, cval) = (tile.rows.start * advance, U::whole(grid.cval));
-        let next = if grid.input.packed {
-            grid.input.row.wrapping_mul((grid.y.dilation * sums.rows) as isize)
-        } else {
-            0
-        };
+        let (first, has_constants) = (tile.rows.start * advance, grid.cval != 0.0);
+        let next = (grid.input.packed && (N == 1 || grid.is_far()))
+            .then(|| grid.input.row.wrapping_mul((grid.y.dilation * sums.rows) as isize));
         // SAFETY: the promise of `sweep`; the lines were reserved for as many elements.
-        vectorized!(self.level, _ => unsafe {
-            zeros.write_bytes(0, sums.len * size_of::<T>());
-            sums.first.write_bytes(0, sums.len * size_of::<U>());
-            let nothing = (zeros.cast_const(), U::default());
-            // `cval` need not fit the input's type, so it is added apart from the row.
-            macro_rules! fetch {
-                ($number:expr, $line:literal) => {
-                    match grid.input_row(arrays, tile, $number) {
-                        None => (nothing.0, cval),
-                        row => (self.reader.borrow(scratch, row, scratch.row(self.lines, $line)), nothing.1),
+        vectorized!(self.level, simd => unsafe {
+            let (mut number, mut before, mut last) = (first, null(), nothing::<_, U>(simd));
+            let mut steps = Steps { rows: [[null(); N]; 2], constants: [U::default(); N], has_constants, next, to: [null_mut(); N] };
+            let (mut top, lends) = (tile.rows.start, sums.len * size_of::<U>() >= size_of_val(&last));
+            while top < tile.rows.end {
+                let batch = top..tile.rows.end.min(top + sums.rows);
+                let end = (batch.end - 1) * advance + taps;
+                // The row of sums that is being made, and the number that it ends with.
+                let (mut to, mut complete) = (sums.first, top * advance + taps - 1);
+                while number < end {
+                    let count = N.min(end - number);
+                    // Nothing leaves before the first window is full.
+                    let filling = (first + taps).saturating_sub(number).min(count);
+                    let [entering, leaving] = &mut steps.rows;
+                    leaving[..filling].fill(zeros);
+                    let (entering, leaving) = (&mut entering[..count], &mut leaving[filling..count]);
+                    grid.input_rows(arrays, tile, number, 1, entering);
+                    grid.input_rows(arrays, tile, (number + filling).saturating_sub(taps), 1, leaving);
+                    for step in (0..count).filter(|_| has_constants) {
+                        let [enters, leaves] = [0, 1].map(|side| f64::from(steps.rows[side][step].is_null()));
+                        steps.constants[step] = U::whole((enters - leaves) * grid.cval);
                     }
-                };
-            }
-            let (mut number, mut before, mut top) = (first, sums.first, tile.rows.start);
-            let mut last = [U::default(); N];
-            for row in tile.rows.clone() {
-                let after = sums.line(row - top);
-                while number < row * advance + taps {
-                    let entering = fetch!(number, 1);
-                    let leaving = if number < first + taps { nothing } else { fetch!(number - taps, 2) };
-                    let (rows, constant) = ([entering.0.cast(), leaving.0.cast()], entering.1.minus(leaving.1));
-                    slide::<T, U, N>((before.cast(), after.cast(), &mut last), rows, constant, sums.len, next);
-                    (number, before) = (number + 1, after);
+                    for (side, skipped) in [0, filling].into_iter().enumerate() {
+                        let line = |step| scratch.row(self.lines, 1 + side * N + step);
+                        self.reader.borrow_all(scratch, &mut steps.rows[side][skipped..count], zeros, line, lends);
+                    }
+                    for place in &mut steps.to[..count] {
+                        *place = to;
+                        if number == complete {
+                            (to, complete) = (to.wrapping_add(sums.pitch), complete + advance);
+                        }
+                        number += 1;
+                    }
+                    steps.slide::<_, T>(count, (before, &mut last), sums.len);
+                    before = steps.to[count - 1].cast_const().cast();
                 }
-                if row + 1 == tile.rows.end.min(top + sums.rows) {
-                    emit(top..row + 1, None);
-                    top = row + 1;
-                }
+                top = batch.end;
+                emit(batch, None);
             }
         });
     }
@@ -97,6 +135,11 @@ impl Down for Running {
         &self.reader
     }
 
+    unsafe fn prepare(&self, scratch: Scratch, len: usize) {
+        // SAFETY: the caller's promise; the lines were reserved for as many elements.
+        unsafe { scratch.row(self.lines, 0).write_bytes(0, len * self.size) };
+    }
+
     unsafe fn sweep(&self, context: Context, sums: Sums, emit: Emit) {
         // SAFETY: the caller's promise; `new` has chosen the function by the types.
         unsafe { (self.sweep)(self, context, sums, emit) }
@@ -105,98 +148,113 @@ impl Down for Running {
 
 /// A sum of whole numbers. An integer wraps around.
 trait Sum: Copy + Default {
+    type Vector<S: Simd>: SimdBase<S, Element = Self>;
+
     fn whole(value: f64) -> Self;
-    fn plus(self, other: Self) -> Self;
-    fn minus(self, other: Self) -> Self;
 }
 
 macro_rules! sums {
-    ($($type:ty: $plus:path, $minus:path;)+) => {$(
+    ($($type:ty: $vector:ident),+) => {$(
         impl Sum for $type {
+            type Vector<S: Simd> = S::$vector;
+
             fn whole(value: f64) -> Self {
-                value as Self
-            }
-
-            #[inline(always)]
-            fn plus(self, other: Self) -> Self {
-                $plus(self, other)
-            }
-
-            #[inline(always)]
-            fn minus(self, other: Self) -> Self {
-                $minus(self, other)
+                value as i64 as Self
             }
         }
     )+};
 }
 
-sums! {
-    u16: u16::wrapping_add, u16::wrapping_sub;
-    i32: i32::wrapping_add, i32::wrapping_sub;
-    f64: std::ops::Add::add, std::ops::Sub::sub;
+sums!(u16: u16s, i32: i32s, f64: f64s);
+
+#[inline(always)]
+fn nothing<S: Simd, U: Sum>(simd: S) -> U::Vector<S> {
+    U::Vector::<S>::splat(simd, U::default())
 }
 
-/// `after = before + entering - leaving + constant`. It prefetches the rows that lie `next` bytes on.
-///
-/// The last block overlaps the one before it. Reading it back would wait for both stores, so its sums stay in `last`.
-///
-/// # Safety
-/// All hold `len` elements. The two sums are the same or apart, and lie apart from the rows.
-#[inline(always)]
-unsafe fn slide<T: Copy, U: Sum + From<T>, const N: usize>(
-    (before, after, last): (*const U, *mut U, &mut [U; N]),
-    rows @ [entering, leaving]: [*const T; 2],
-    constant: U,
-    len: usize,
-    next: isize,
-) {
-    // Reading first tells the compiler that the writes change nothing that is read.
-    macro_rules! sums {
-        ($x:expr) => {
-            sums!($x, N, before.add($x).cast::<[U; N]>().read())
-        };
-        ($x:expr, $count:expr, $before:expr) => {{
-            let mut sums: [U; $count] = $before;
-            let entering = entering.add($x).cast::<[T; $count]>().read();
-            let leaving = leaving.add($x).cast::<[T; $count]>().read();
-            for lane in 0..$count {
-                let change = U::from(entering[lane]).minus(leaving[lane].into());
-                sums[lane] = sums[lane].plus(change.plus(constant));
+impl<U: Sum, const N: usize> Steps<U, N> {
+    /// Takes `count` steps from the sums `before`, or from zeros if that is null.
+    ///
+    /// The last vector overlaps the one before it, which may have changed it. So its sums stay in `last`.
+    ///
+    /// # Safety
+    /// All hold `len` elements and at least a vector. Any two sums are the same, or apart but for what lies beyond
+    /// `len` in an earlier one, and they lie apart from the rows.
+    #[inline(always)]
+    unsafe fn slide<S: Simd, T: Copy + Into<U>>(
+        &self,
+        count: usize,
+        (before, last): (*const U, &mut U::Vector<S>),
+        len: usize,
+    ) {
+        let (simd, lanes, mut x) = (last.token(), U::Vector::<S>::LEN, 0);
+        // SAFETY: the caller's promise.
+        unsafe {
+            macro_rules! start {
+                ($x:expr) => {
+                    if before.is_null() {
+                        nothing::<S, U>(simd)
+                    } else {
+                        load(simd, before.add($x).cast())
+                    }
+                };
             }
-            sums
-        }};
+            while x + 3 * lanes < len {
+                self.walk::<S, T, 2>(count, [x, x + lanes], [start!(x), start!(x + lanes)]);
+                x += 2 * lanes;
+            }
+            let end = len.saturating_sub(lanes);
+            if x + 2 * lanes < len {
+                let sums = [start!(x), start!(x + lanes), *last];
+                [_, _, *last] = self.walk::<S, T, 3>(count, [x, x + lanes, end], sums);
+            } else if x + lanes < len {
+                [_, *last] = self.walk::<S, T, 2>(count, [x, end], [start!(x), *last]);
+            } else {
+                [*last] = self.walk::<S, T, 1>(count, [end], [*last]);
+            }
+        }
     }
-    let fetch = |x: usize| {
-        for row in rows {
-            prefetch_bytes(
-                row.wrapping_add(x).cast::<u8>().wrapping_offset(next),
-                2 * N * size_of::<T>(),
-            );
+
+    /// Takes the steps for the vectors at some `places`, whose `sums` stay in registers.
+    #[inline(always)]
+    unsafe fn walk<S: Simd, T: Copy + Into<U>, const V: usize>(
+        &self,
+        count: usize,
+        places: [usize; V],
+        mut sums: [U::Vector<S>; V],
+    ) -> [U::Vector<S>; V] {
+        let (simd, &Self { has_constants, next, .. }) = (sums[0].token(), self);
+        for step in 0..count.clamp(1, N) {
+            let (rows, to) = ([self.rows[0][step], self.rows[1][step]], self.to[step].cast::<U>());
+            if let Some(next) = next {
+                for row in rows {
+                    let bytes = V * U::Vector::<S>::LEN * size_of::<T>();
+                    prefetch_bytes(
+                        row.wrapping_add(places[0] * size_of::<T>()).wrapping_offset(next),
+                        bytes,
+                    );
+                }
+            }
+            for (sums, x) in sums.iter_mut().zip(places) {
+                let mut values = [nothing::<S, U>(simd); 2];
+                for (values, row) in values.iter_mut().zip(rows) {
+                    for (lane, value) in values.as_mut_slice().iter_mut().enumerate() {
+                        // SAFETY: the promise of `slide`.
+                        *value = unsafe { row.cast::<T>().add(x + lane).read() }.into();
+                    }
+                }
+                *sums += pin(pin(values[0]) - pin(values[1]));
+            }
+            if has_constants {
+                for sums in &mut sums {
+                    *sums = pin(*sums + U::Vector::<S>::splat(simd, self.constants[step]));
+                }
+            }
+            for (&sums, x) in sums.iter().zip(places) {
+                // SAFETY: as above.
+                unsafe { store(sums, to.add(x).cast()) };
+            }
         }
-    };
-    // SAFETY: the caller's promise.
-    unsafe {
-        let put = |x: usize, sums: [U; N]| after.add(x).cast::<[U; N]>().write(sums);
-        if len < N {
-            return (0..len % N).for_each(|x| *after.add(x) = sums!(x, 1, [*before.add(x)])[0]);
-        }
-        *last = sums!(len - N, N, *last);
-        let Some(overlapped) = ((len - 1) / N).checked_sub(1).map(|block| block * N) else {
-            return put(0, *last);
-        };
-        let mut x = 0;
-        while x + N < overlapped {
-            fetch(x);
-            put(x, sums!(x));
-            put(x + N, sums!(x + N));
-            x += 2 * N;
-        }
-        fetch(x);
-        if x < overlapped {
-            put(x, sums!(x));
-        }
-        let sums = sums!(overlapped);
-        put(len - N, *last);
-        put(overlapped, sums);
+        sums
     }
 }

@@ -306,13 +306,53 @@ impl Reader {
     ) -> *const u8 {
         // SAFETY: the caller's promise.
         unsafe {
-            let Span { all, inside, source } = &self.spans(scratch)[0];
-            match row {
-                Some(row) if self.lends && inside == all => return row.wrapping_offset(*source),
+            match row.zip(self.lent_whole(scratch)) {
+                Some((row, source)) => return row.wrapping_offset(source),
                 _ => self.read(scratch, row, line),
             }
         }
         line
+    }
+
+    /// [`borrow`](Self::borrow)s each of the `rows`, with the `line` of its index. Those that are null become
+    /// `missing`. Unless it `lends`, all are copied.
+    ///
+    /// # Safety
+    /// As for [`read`](Self::read).
+    #[inline(always)]
+    pub unsafe fn borrow_all(
+        &self,
+        scratch: Scratch,
+        rows: &mut [*const u8],
+        missing: *const u8,
+        line: impl Fn(usize) -> *mut u8,
+        lends: bool,
+    ) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if let Some(source) = self.lent_whole(scratch).filter(|_| lends) {
+                for row in rows {
+                    *row = if row.is_null() { missing } else { row.wrapping_offset(source) };
+                }
+                return;
+            }
+            for (index, row) in rows.iter_mut().enumerate() {
+                if row.is_null() {
+                    *row = missing;
+                } else {
+                    self.read(scratch, Some(*row), line(index));
+                    *row = line(index);
+                }
+            }
+        }
+    }
+
+    /// The offset of the line in a row, if it is a part of that.
+    #[inline(always)]
+    unsafe fn lent_whole(&self, scratch: Scratch) -> Option<isize> {
+        // SAFETY: the promise of `read`.
+        let Span { all, inside, source } = unsafe { &self.spans(scratch)[0] };
+        (self.lends && inside == all).then_some(*source)
     }
 
     /// The shuffle, if it takes the inside of a span of `len` elements.

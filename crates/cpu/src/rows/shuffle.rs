@@ -27,8 +27,10 @@ pub(super) struct Shuffle {
     /// The bytes over which a pixel reaches in the row, and those from one pixel to the next.
     reach: usize,
     step: usize,
-    /// The bytes from a pixel's lowest address to its first channel.
-    lead: usize,
+    /// Whether pixels run backwards in memory. Then offsets do too, from the end of the first pixel.
+    is_reversed: bool,
+    /// The bytes from a pixel's first channel to the vector that starts with it, or ends with it.
+    start: isize,
     vector: usize,
     /// The bytes to the row that is read next, which it prefetches.
     next: isize,
@@ -41,16 +43,19 @@ impl Shuffle {
         let size = input.dtype.size();
         let bytes = elements.saturating_mul(size);
         let reach = (elements - 1).checked_mul(input.channel.unsigned_abs())?.checked_add(size)?;
-        let step = stride.checked_mul(input.column.try_into().ok()?)?;
+        let step = stride.checked_mul(input.column.unsigned_abs())?;
         let fits = grid.group == 1 && (bytes..=vector.min(step)).contains(&reach);
         if !(fits && level.shuffles() && (input.dense || level.masks())) {
             return None;
         }
         let (pixels, lead) =
             ((vector - reach) / step + 1, if input.channel < 0 { reach - size } else { 0 });
+        let is_reversed = input.column < 0;
+        let place_of =
+            |pixel| if is_reversed { vector - reach - pixel * step } else { pixel * step };
         let (mut order, mut wanted) = ([0; WIDEST_VECTOR], 0);
         for (byte, place) in order[..pixels * bytes].iter_mut().enumerate() {
-            let start = byte / bytes * step + lead + byte % size;
+            let start = place_of(byte / bytes) + lead + byte % size;
             *place =
                 start.wrapping_add_signed((byte % bytes / size) as isize * input.channel) as u8;
             wanted |= 1 << *place;
@@ -64,7 +69,8 @@ impl Shuffle {
             elements,
             bytes,
             step,
-            lead,
+            is_reversed,
+            start: -((place_of(0) + lead) as isize),
             vector,
             next: input.row.wrapping_mul(grid.y.dilation as isize),
         })
@@ -85,7 +91,7 @@ impl Shuffle {
     /// It [`serves`](Self::serves) them, they lie in one row of the input, and they are writable at `to`.
     pub unsafe fn run(&self, conversion: &Conversion, from: *const u8, to: *mut u8, len: usize) {
         let mut picked = std::mem::MaybeUninit::<[f64; (BATCH + WIDEST_VECTOR) / 8]>::uninit();
-        let (picked, from) = (picked.as_mut_ptr().cast::<u8>(), from.wrapping_sub(self.lead));
+        let (picked, from) = (picked.as_mut_ptr().cast::<u8>(), from.wrapping_offset(self.start));
         let (pixels, batch) =
             (len / self.elements, BATCH / (self.pixels * self.bytes) * self.pixels);
         let last = self.extent(pixels) - self.vector;
@@ -115,22 +121,23 @@ impl Shuffle {
         let order = S::u8s::from_slice(simd, &self.order[..S::u8s::LEN]);
         let (taken, given) = (self.pixels * self.step, self.pixels * self.bytes);
         let (mut offset, end) = (pixels.start * self.step, pixels.end * self.step);
+        let direction = if self.is_reversed { -1 } else { 1 };
+        let at = |offset: usize| from.wrapping_offset(direction * offset as isize);
         // SAFETY: the promise of `run`; only wanted bytes are loaded from a row that has gaps.
         unsafe {
             while offset < end.min(last) {
-                prefetch_bytes(from.add(offset).wrapping_offset(self.next), 1);
-                store(
-                    load_some::<S, S::u8s>(simd, from.add(offset), self.wanted).swizzle_dyn(order),
-                    to,
-                );
+                prefetch_bytes(at(offset).wrapping_offset(self.next), 1);
+                store(load_some::<S, S::u8s>(simd, at(offset), self.wanted).swizzle_dyn(order), to);
                 (offset, to) = (offset + taken, to.add(given));
             }
             if offset < end {
-                store(
-                    load_some::<S, S::u8s>(simd, from.add(last), self.wanted << (offset - last))
-                        .swizzle_dyn(order + (offset - last) as u8),
-                    to,
-                );
+                let short = offset - last;
+                let (wanted, order) = if self.is_reversed {
+                    (self.wanted >> short, order - short as u8)
+                } else {
+                    (self.wanted << short, order + short as u8)
+                };
+                store(load_some::<S, S::u8s>(simd, at(last), wanted).swizzle_dyn(order), to);
             }
         }
     }

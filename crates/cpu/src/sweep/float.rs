@@ -2,10 +2,10 @@
 
 use std::marker::PhantomData;
 
-use faltung_core::Element;
 use fearless_simd::prelude::*;
 
 use super::dot::{Lane, has_many_registers};
+use crate::convert::Pixel;
 use crate::vector::{VECTORS, load, store};
 
 /// What becomes of floating-point sums.
@@ -16,7 +16,7 @@ pub(crate) enum Deliver {
 }
 
 /// `f32` or `f64`.
-pub(crate) trait Float: Element + SimdFloatElement {}
+pub(crate) trait Float: Pixel + SimdFloatElement {}
 impl Float for f32 {}
 impl Float for f64 {}
 

@@ -34,23 +34,33 @@ fn unit(grid: &Grid) -> usize {
 }
 
 /// `None` unless the geometry and the taps allow these passes. Fixed point is tried where there is a `tolerance`.
-fn folded(grid: &Grid, recipe: &Recipe, tolerance: Option<f64>) -> Option<Folded> {
+fn folded(
+    level: SimdLevel,
+    grid: &Grid,
+    recipe: &Recipe,
+    tolerance: Option<f64>,
+) -> Option<Folded> {
     let (step, unit) = (grid.x.dilation.saturating_mul(grid.channels), unit(grid));
-    let fits = grid.y.stride == 1 && grid.x.stride == 1 && unit <= 8 && step <= MAX_STEP;
-    fits.then(|| Folded::of(recipe, unit, tolerance))?
+    let fits = grid.y.stride == 1 && grid.x.stride == 1 && step <= MAX_STEP;
+    fits.then(|| Folded::of(recipe, level.bytes() / unit, tolerance))?
 }
 
 pub(super) fn build(setup: &mut Setup, recipe: &Recipe, tolerance: Option<f64>) -> Option<Parts> {
-    match folded(&setup.grid, recipe, tolerance)? {
+    Some(match folded(setup.level, &setup.grid, recipe, tolerance)? {
         Folded::Narrow(taps) => with_taps(setup, taps, (DType::U8, 1.0)),
         Folded::Wide(taps) => with_taps(setup, taps, (DType::U8, 1.0)),
         Folded::Skewed(taps) => with_taps(setup, taps, (DType::U8, 1.0)),
         Folded::F32(taps) => with_taps(setup, taps, (DType::F32, recipe.scale)),
         Folded::F64(taps) => with_taps(setup, taps, (DType::F64, recipe.scale)),
-    }
+    })
 }
 
-pub(super) fn pace(grid: &Grid, recipe: &Recipe, tolerance: Option<f64>) -> Option<Pace> {
+pub(super) fn pace(
+    level: SimdLevel,
+    grid: &Grid,
+    recipe: &Recipe,
+    tolerance: Option<f64>,
+) -> Option<Pace> {
     /// From the nanoseconds for a pass and for each tap, with the loop over them unrolled and without.
     fn of<F: Fold>(passes: [Taps<F>; 2], unrolled: (f64, f64), rolled: (f64, f64)) -> Pace {
         let [read, written] = passes.map(|taps| {
@@ -60,7 +70,7 @@ pub(super) fn pace(grid: &Grid, recipe: &Recipe, tolerance: Option<f64>) -> Opti
         Pace { read, written }
     }
     const FLOATS: [(f64, f64); 2] = [(0.28, 0.138), (0.45, 0.152)];
-    Some(match folded(grid, recipe, tolerance)? {
+    Some(match folded(level, grid, recipe, tolerance)? {
         Folded::Narrow(taps) => of(taps, (0.28, 0.064), (0.42, 0.067)),
         Folded::Wide(taps) => of(taps, (0.42, 0.082), (0.42, 0.082)),
         Folded::Skewed(taps) => of(taps, (0.42, 0.105), (0.42, 0.105)),
@@ -95,10 +105,10 @@ fn with_taps<F: Fold>(
     setup: &mut Setup,
     [across, down]: [Taps<F>; 2],
     sums: (DType, f64),
-) -> Option<Parts> {
+) -> Parts {
     let Grid { y, x, channels, .. } = setup.grid;
     let (step, unit) = (x.dilation * channels, unit(&setup.grid));
-    let shuffle = F::shuffle(unit)?;
+    let shuffle = F::shuffle(unit);
     let mut rows_out = TALLEST_BLOCK.min(y.output.next_multiple_of(2));
     if let Some(joint) = &mut setup.joint {
         // Every row must start in the same plane.
@@ -130,7 +140,7 @@ fn with_taps<F: Fold>(
         piece: (piece / LINE).max(1) * LINE,
         tail: space.reserve(2, 0, 1),
     };
-    Some(Parts {
+    Parts {
         tiling,
         passes: Box::new(passes),
         rhythm,
@@ -139,7 +149,7 @@ fn with_taps<F: Fold>(
         input: sums.0,
         ring_bytes: 2 * plane,
         sums,
-    })
+    }
 }
 
 impl<F: Fold> Mirror<F> {

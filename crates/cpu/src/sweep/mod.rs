@@ -23,6 +23,7 @@ use self::impulse::Impulse;
 use self::joined::Joined;
 use self::ring::Sweep;
 use self::source::Source;
+use crate::SimdLevel;
 use crate::cost::Pace;
 use crate::grid::Grid;
 use crate::plan::{Built, Setup};
@@ -60,15 +61,16 @@ const RING_BYTES: usize = 256 << 10;
 const MAX_LINE_BYTES: usize = 32 << 10;
 
 /// The pace of the passes that [`build`] chooses.
-pub(crate) fn pace(grid: &Grid, recipe: &Recipe) -> Pace {
+pub(crate) fn pace(level: SimdLevel, grid: &Grid, recipe: &Recipe) -> Pace {
     if let Some((rest, _)) = Impulse::split(recipe) {
         let Pace { read, written } =
-            mirror::pace(grid, &rest, None).unwrap_or_else(|| terms::pace(grid, &rest));
+            mirror::pace(level, grid, &rest, None).unwrap_or_else(|| terms::pace(grid, &rest));
         let added = Pace { read: 0.5, written: 0.4 }.in_floats(grid, recipe);
         return Pace { read, written: written + added.read + added.written };
     }
     let tolerance = fixed::tolerance(grid, recipe);
-    let special = bytes::pace(grid, recipe).or_else(|| mirror::pace(grid, recipe, tolerance));
+    let special =
+        bytes::pace(grid, recipe).or_else(|| mirror::pace(level, grid, recipe, tolerance));
     special.unwrap_or_else(|| terms::pace(grid, recipe))
 }
 

@@ -3,43 +3,50 @@
 use fearless_simd::prelude::*;
 
 use super::{Fold, Taps};
+use crate::scratch::LINE;
 use crate::sweep::bytes::Narrow;
 use crate::sweep::dot::has_many_registers;
 use crate::sweep::fixed::Rounding;
 use crate::vector::{average, load, mul_high, pack_words, pair_high, pair_low, pin, store};
 
-/// The order that puts the even units of 16 bytes in the low bytes of eight words and the odd units in
-/// the high bytes, and its inverse.
+/// The order that puts the even units of a vector in the low bytes of its words and the odd units in the high bytes,
+/// and its inverse.
 #[derive(Debug, Clone, Copy)]
 pub(in crate::sweep) struct ByteOrder {
-    split: [u8; 16],
-    merge: [u8; 16],
-    is_identity: bool,
+    split: [u8; LINE],
+    merge: [u8; LINE],
+    unit: usize,
 }
 
 impl ByteOrder {
-    fn new(unit: usize) -> Option<Self> {
-        let (mut split, mut merge) = ([0; 16], [0; 16]);
-        for place in (0..16).filter(|_| unit <= 8) {
+    /// Smaller units stay within 16 bytes, where shuffles are quickest.
+    const WIDE_UNIT: usize = 16;
+
+    fn new(unit: usize) -> Self {
+        let (mut split, mut merge) = ([0; LINE], [0; LINE]);
+        let block = if unit < Self::WIDE_UNIT { Self::WIDE_UNIT } else { LINE };
+        for (place, source) in split.iter_mut().enumerate() {
             let (word, plane) = (place / 2, place % 2);
             let byte = (word & !(unit - 1)) * 2 + plane * unit + (word & (unit - 1));
-            (split[place], merge[byte]) = (byte as u8, place as u8);
+            (*source, merge[byte]) = ((byte % block) as u8, (place % block) as u8);
         }
-        (unit <= 8).then_some(Self { split, merge, is_identity: unit == 1 })
+        Self { split, merge, unit }
     }
 
     #[inline(always)]
-    fn apply<S: Simd>(&self, simd: S, order: [u8; 16], bytes: S::u8s) -> S::u8s {
-        if self.is_identity {
-            return bytes;
+    fn apply<S: Simd>(&self, simd: S, order: &[u8; LINE], bytes: S::u8s) -> S::u8s {
+        let order = S::u8s::from_slice(simd, &order[..S::u8s::LEN]);
+        match self.unit {
+            1 => bytes,
+            ..Self::WIDE_UNIT => bytes.swizzle_dyn_within_blocks(order),
+            _ => bytes.swizzle_dyn(order),
         }
-        bytes.swizzle_dyn_within_blocks(S::u8s::block_splat(order.simd_into(simd)))
     }
 
     #[inline(always)]
     unsafe fn load<S: Simd>(&self, simd: S, from: *const u8) -> S::u16s {
         // SAFETY: the promise of `Fold::split`.
-        self.apply(simd, self.split, unsafe { load(simd, from) }).bitcast()
+        self.apply(simd, &self.split, unsafe { load(simd, from) }).bitcast()
     }
 
     /// Merges the high bytes of two planes.
@@ -47,7 +54,7 @@ impl ByteOrder {
     unsafe fn store<S: Simd>(&self, simd: S, [even, odd]: [S::u16s; 2], to: *mut u8) {
         let words = (even >> 8) | (odd & 0xff00);
         // SAFETY: the promise of `Fold::merge`.
-        unsafe { store(self.apply(simd, self.merge, words.bitcast()), to) };
+        unsafe { store(self.apply(simd, &self.merge, words.bitcast()), to) };
     }
 }
 
@@ -60,7 +67,7 @@ impl Fold for Narrow {
     const SIZE: usize = 2;
     const PIXEL_SIZE: usize = 1;
 
-    fn shuffle(unit: usize) -> Option<ByteOrder> {
+    fn shuffle(unit: usize) -> ByteOrder {
         ByteOrder::new(unit)
     }
 
@@ -151,7 +158,7 @@ impl<const SYMMETRIC: bool> Fold for Wide<SYMMETRIC> {
         !has_many_registers(vector_bytes)
     }
 
-    fn shuffle(unit: usize) -> Option<ByteOrder> {
+    fn shuffle(unit: usize) -> ByteOrder {
         ByteOrder::new(unit)
     }
 

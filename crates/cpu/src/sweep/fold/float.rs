@@ -21,8 +21,8 @@ impl<F: Float> Fold for F {
     const SIZE: usize = size_of::<F>();
     const PIXEL_SIZE: usize = size_of::<F>();
 
-    fn shuffle(unit: usize) -> Option<usize> {
-        Some(unit * size_of::<F>()).filter(|&bytes| bytes <= 16)
+    fn shuffle(unit: usize) -> usize {
+        unit * size_of::<F>()
     }
 
     #[inline(always)]
@@ -32,14 +32,9 @@ impl<F: Float> Fold for F {
             match unit {
                 4 => unzip::<S, S::u32s>(simd, from),
                 8 => unzip::<S, S::u64s>(simd, from),
-                _ => {
-                    let mut planes = [S::u8s::splat(simd, 0); 2];
-                    for block in 0..S::u8s::LEN / 8 {
-                        let to = &mut planes[block % 2].as_mut_slice()[block / 2 * 16..][..16];
-                        to.copy_from_slice(&*from.add(16 * block).cast::<[u8; 16]>());
-                    }
-                    (planes[0], planes[1])
-                }
+                16 => deal::<S, 16>(simd, from),
+                32 => deal::<S, 32>(simd, from),
+                _ => deal::<S, 64>(simd, from),
             }
         };
         let scale = F::from_f64(1.0 / HEADROOM);
@@ -61,12 +56,9 @@ impl<F: Float> Fold for F {
             match unit {
                 4 => zip::<S, S::u32s>(planes, to),
                 8 => zip::<S, S::u64s>(planes, to),
-                _ => {
-                    for block in 0..S::u8s::LEN / 8 {
-                        let from = &planes[block % 2].as_slice()[block / 2 * 16..][..16];
-                        to.add(16 * block).copy_from_nonoverlapping(from.as_ptr(), 16);
-                    }
-                }
+                16 => collect::<S, 16>(planes, to),
+                32 => collect::<S, 32>(planes, to),
+                _ => collect::<S, 64>(planes, to),
             }
         }
     }
@@ -124,5 +116,27 @@ unsafe fn zip<S: Simd, V: SimdBase<S, ByteVector = S::u8s>>([even, odd]: [S::u8s
     unsafe {
         store(a.to_bytes(), to);
         store(b.to_bytes(), to.add(S::u8s::LEN));
+    }
+}
+
+/// [`unzip`] for units of so many bytes, which are larger than any lane.
+#[inline(always)]
+unsafe fn deal<S: Simd, const UNIT: usize>(simd: S, from: *const u8) -> (S::u8s, S::u8s) {
+    let mut planes = [S::u8s::splat(simd, 0); 2];
+    for unit in 0..S::u8s::LEN / UNIT * 2 {
+        let to = &mut planes[unit % 2].as_mut_slice()[unit / 2 * UNIT..][..UNIT];
+        // SAFETY: the promise of `Fold::split`.
+        to.copy_from_slice(unsafe { &*from.add(UNIT * unit).cast::<[u8; UNIT]>() });
+    }
+    (planes[0], planes[1])
+}
+
+/// The reverse of [`deal`].
+#[inline(always)]
+unsafe fn collect<S: Simd, const UNIT: usize>(planes: [S::u8s; 2], to: *mut u8) {
+    for unit in 0..S::u8s::LEN / UNIT * 2 {
+        let from = &planes[unit % 2].as_slice()[unit / 2 * UNIT..][..UNIT];
+        // SAFETY: the promise of `Fold::merge`.
+        unsafe { to.add(UNIT * unit).copy_from_nonoverlapping(from.as_ptr(), UNIT) };
     }
 }

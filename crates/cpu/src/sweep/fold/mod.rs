@@ -15,7 +15,7 @@ use crate::vector::{load, opaque};
 
 /// An arithmetic for sums that take their taps from both ends inwards.
 ///
-/// Its lines are split into two planes, of the even and of the odd units of `unit` elements.
+/// Its lines are split into two planes, of the even and of the odd units of `unit` elements. A unit fits a vector.
 pub(super) trait Fold: Send + Sync + 'static {
     type Weight: Copy + Default + Send + Sync;
     type Vector<S: Simd>: SimdBase<S>;
@@ -37,7 +37,7 @@ pub(super) trait Fold: Send + Sync + 'static {
         false
     }
 
-    fn shuffle(unit: usize) -> Option<Self::Shuffle>;
+    fn shuffle(unit: usize) -> Self::Shuffle;
 
     /// The even and the odd units among as many pixels at `from` as fill two vectors.
     ///

@@ -24,13 +24,13 @@ pub(in crate::sweep) enum Folded {
 }
 
 impl Folded {
-    /// `None` unless the recipe is separable and an arithmetic serves it on units of `unit` elements.
-    pub fn of(recipe: &Recipe, unit: usize, tolerance: Option<f64>) -> Option<Self> {
+    /// `None` unless the recipe is separable and an arithmetic serves it, whose elements have at most so many bytes.
+    pub fn of(recipe: &Recipe, size: usize, tolerance: Option<f64>) -> Option<Self> {
         let Algorithm::Separable { column, row } = &recipe.algorithm else { return None };
         let (column, row) = (without_outer_zeros(column), without_outer_zeros(row));
         let symmetric = [column, row].iter().all(|taps| taps.iter().eq(taps.iter().rev()));
         let gain = magnitude(row);
-        let tolerance = tolerance.filter(|_| gain.is_normal());
+        let tolerance = tolerance.filter(|_| gain.is_normal() && Narrow::SIZE <= size);
         let fixed = tolerance.and_then(|tolerance| {
             let passes = [(row, 1.0 / gain), (column, gain * recipe.scale)]
                 .map(|(taps, scale)| Pass::of(taps, scale, symmetric));
@@ -43,9 +43,9 @@ impl Folded {
         fixed.or_else(|| match recipe.arithmetic {
             _ if !symmetric || column.len() + row.len() < MIN_FLOAT_TAPS => None,
             Arithmetic::F64 => {
-                f64::shuffle(unit).and_then(|_| float(column, row, recipe)).map(Self::F64)
+                (f64::SIZE <= size).then(|| float(column, row, recipe))?.map(Self::F64)
             }
-            _ => f32::shuffle(unit).and_then(|_| float(column, row, recipe)).map(Self::F32),
+            _ => (f32::SIZE <= size).then(|| float(column, row, recipe))?.map(Self::F32),
         })
     }
 

@@ -1,0 +1,339 @@
+//! Weighted sums from some rows to others. A block of rows by vectors stays in registers.
+
+use std::ops::Range;
+use std::ptr::null;
+
+use faltung_core::{DType, Element};
+use fearless_simd::prelude::*;
+
+use super::cover::{Cover, DEPTH, Piece, Run};
+use crate::SimdLevel;
+use crate::convert::{Pixel, ROUNDER_F32, ROUNDER_F64};
+use crate::level::vectorized;
+use crate::scratch::LINE;
+use crate::sweep::{Float, one_nan};
+use crate::vector::{load, opaque, pin, recast, store_first};
+
+/// The rows that are computed together, and those of a block that is two vectors wide or ends a band.
+pub(super) const BLOCK: usize = 2 * HALF;
+pub(super) const HALF: usize = 4;
+
+/// Expands `$with` for the type `$dtype`, which is one of those that go with sums of `F`.
+macro_rules! for_type {
+    ($dtype:expr, $with:ident) => {
+        if const { size_of::<F>() == size_of::<f64>() } {
+            if $dtype == DType::I32 { $with!(i32) } else { $with!(F) }
+        } else {
+            match $dtype {
+                DType::U8 => $with!(u8),
+                DType::I8 => $with!(i8),
+                DType::U16 => $with!(u16),
+                DType::I16 => $with!(i16),
+                _ => $with!(F),
+            }
+        }
+    };
+}
+pub(super) use for_type;
+
+/// The rows that a pass writes.
+#[derive(Clone, Copy)]
+pub(super) struct Rows {
+    pub first: *mut u8,
+    /// The bytes from one to the next.
+    pub step: isize,
+    pub height: usize,
+}
+
+/// What becomes of a pass's sums.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Finish {
+    pub dtype: DType,
+    pub scale: f64,
+    /// Whether they need no care: integers fit once they are scaled, and floats may be any NaN.
+    pub is_tame: bool,
+}
+
+pub(super) struct Pass<F> {
+    level: SimdLevel,
+    cover: Cover<F>,
+    /// The input rows from one row's first tap to the next one's.
+    advance: usize,
+    finish: Finish,
+    run: unsafe fn(&Self, *const *const u8, &Rows),
+}
+
+impl<F: Float> Pass<F> {
+    pub fn new(
+        level: SimdLevel,
+        cover: Cover<F>,
+        (input, advance): (DType, usize),
+        finish: Finish,
+    ) -> Self {
+        macro_rules! run_on {
+            ($type:ty) => {
+                Self::run_on::<$type> as _
+            };
+        }
+        let run = for_type!(input, run_on);
+        Self { level, cover, advance, finish, run }
+    }
+
+    /// # Safety
+    /// `rows` has the start of each row that `to` reads if it is whole half blocks high, and room for a stack's
+    /// more. They are like the cover's row, and `to` is this thread's to write.
+    #[inline]
+    pub unsafe fn run(&self, rows: *const *const u8, to: &Rows) {
+        // SAFETY: the caller's promise.
+        unsafe { (self.run)(self, rows, to) }
+    }
+
+    unsafe fn run_on<T: Pixel>(&self, rows: *const *const u8, to: &Rows) {
+        // SAFETY: the promise of `run`.
+        vectorized!(self.level, simd => unsafe { self.sweep::<_, T>(simd, rows, to) });
+    }
+
+    #[inline(always)]
+    unsafe fn sweep<S: Simd, T: Pixel>(&self, simd: S, rows: *const *const u8, to: &Rows) {
+        // No pass is made for a level that cannot shuffle.
+        if const { S::u8s::LEN == 16 && cfg!(target_arch = "x86_64") } {
+            return;
+        }
+        let from_row = |top: usize| {
+            let first = to.first.wrapping_offset(to.step.wrapping_mul(top as isize));
+            (rows.wrapping_add(top * self.advance), Rows { first, height: to.height - top, ..*to })
+        };
+        let mut top = 0;
+        while top < to.height {
+            for run in &self.cover.runs {
+                // SAFETY: the promise of `run`.
+                unsafe {
+                    let mut half = top;
+                    while run.count > 1 && half < to.height.min(top + BLOCK) {
+                        self.blocks::<S, T, HALF, 2>(simd, run, 0..run.count / 2, from_row(half));
+                        half += HALF;
+                    }
+                    let last = run.count - 1..run.count;
+                    if run.count % 2 == 0 {
+                        continue;
+                    } else if to.height > top + HALF {
+                        self.blocks::<S, T, BLOCK, 1>(simd, run, last, from_row(top));
+                    } else {
+                        self.blocks::<S, T, HALF, 1>(simd, run, last, from_row(top));
+                    }
+                }
+            }
+            top += BLOCK;
+        }
+    }
+
+    /// Computes some of a run's `blocks` of `V` vectors, in the first `N` rows.
+    #[inline(always)]
+    unsafe fn blocks<S: Simd, T: Pixel, const N: usize, const V: usize>(
+        &self,
+        simd: S,
+        &Run { ref sum, input, output, steps, .. }: &Run<F>,
+        blocks: Range<usize>,
+        (rows, to): (*const *const u8, Rows),
+    ) {
+        let &Self {
+            cover: Cover { lanes, .. },
+            advance,
+            finish: Finish { dtype, scale, is_tame },
+            ..
+        } = self;
+        let (scales, scale) = (scale != 1.0, F::Native::<S>::splat(simd, F::from_f64(scale)));
+        let pieces = &sum.pieces[..];
+        // SAFETY: the promise of `run`; the cover keeps each piece within its row.
+        unsafe {
+            let initial = load::<S, F::Native<S>>(simd, sum.initial.as_ptr().cast());
+            // Loads are what limits these loops, so a wide block keeps its rows for as long as pieces start in the same.
+            let (mut lines, mut top) = ([null(); BLOCK + DEPTH - 1], usize::MAX);
+            for vector in blocks.map(|block| block * V) {
+                let mut sums = [[initial; N]; V];
+                for piece in pieces {
+                    if V > 1 && piece.row != top {
+                        top = piece.row;
+                        for (line, place) in lines[..N + DEPTH - 1].iter_mut().enumerate() {
+                            *place = *rows.add(top + line * advance);
+                        }
+                    }
+                    let start = input + vector as isize * steps.0 + piece.offset;
+                    macro_rules! add {
+                        ($count:literal, $is_plain:literal) => {
+                            piece.add::<S, T, N, V, $count, $is_plain>(
+                                simd,
+                                #[inline(always)]
+                                |line, vector| {
+                                    let row = if V > 1 {
+                                        lines[line]
+                                    } else {
+                                        *rows.add(piece.row + line * advance)
+                                    };
+                                    row.offset(start + vector as isize * steps.0)
+                                },
+                                &mut sums,
+                            )
+                        };
+                        ($is_plain:literal) => {
+                            if piece.count == 1 {
+                                add!(1, $is_plain)
+                            } else if piece.count == 3 {
+                                add!(3, $is_plain)
+                            } else {
+                                add!(2, $is_plain)
+                            }
+                        };
+                    }
+                    if piece.is_plain { add!(true) } else { add!(false) }
+                }
+                if scales && !(is_tame && dtype != F::DTYPE) {
+                    for sum in sums.as_flattened_mut() {
+                        *sum = pin(*sum * scale);
+                    }
+                }
+                let place = (output + vector * steps.1, steps.1);
+                macro_rules! put {
+                    ($type:ty) => {
+                        if is_tame {
+                            put::<S, F, $type, N, V, true>(sums, scale, to, place, lanes)
+                        } else {
+                            put::<S, F, $type, N, V, false>(sums, scale, to, place, lanes)
+                        }
+                    };
+                }
+                if const { T::DTYPE as u8 == F::DTYPE as u8 } {
+                    for_type!(dtype, put)
+                } else if dtype == F::DTYPE {
+                    put!(F)
+                } else {
+                    put!(T)
+                }
+            }
+        }
+    }
+}
+
+impl<F: Float> Piece<F> {
+    /// Adds its `COUNT` taps to the `sums`. It loads `from` where that says, for a line and a vector.
+    #[inline(always)]
+    unsafe fn add<
+        S: Simd,
+        T: Element,
+        const N: usize,
+        const V: usize,
+        const COUNT: usize,
+        const PLAIN: bool,
+    >(
+        &self,
+        simd: S,
+        from: impl Fn(usize, usize) -> *const u8,
+        sums: &mut [[F::Native<S>; N]; V],
+    ) {
+        // SAFETY: the promise of `Pass::run`.
+        unsafe {
+            // Read as floats, the lanes of the order that take nothing are NaNs.
+            let order: F::Native<S> = load(simd, self.order.as_ptr());
+            let (taken, order) = (order.simd_eq(order), recast::<S, _, S::u8s>(order));
+            // A loop over the lines might not be unrolled, and then the sums would not stay in registers.
+            macro_rules! lines {
+                ($($line:literal)+) => {$(if const { $line < N + COUNT - 1 } {
+                    for vector in 0..V {
+                        let mut values = widened::<S, T, F>(simd, from($line, vector));
+                        if !PLAIN {
+                            values = recast(recast::<S, _, S::u8s>(values).swizzle_dyn(order));
+                        }
+                        for tap in 0..COUNT {
+                            let Some(sum) = sums[vector].get_mut(usize::wrapping_sub($line, tap)) else { continue };
+                            let added = values.mul_add(F::Native::<S>::splat(simd, self.weights[tap]), *sum);
+                            *sum = if PLAIN { added } else { taken.select(added, *sum) };
+                        }
+                    }
+                })+};
+            }
+            lines!(0 1 2 3 4 5 6 7 8 9);
+        }
+    }
+}
+
+/// A vector of `F` from as many elements of `T`.
+#[inline(always)]
+pub(super) unsafe fn widened<S: Simd, T: Element, F: Float>(
+    simd: S,
+    from: *const u8,
+) -> F::Native<S> {
+    let mut values = F::Native::<S>::splat(simd, F::default());
+    // SAFETY: the promise of `Pass::run`.
+    unsafe {
+        if T::DTYPE == F::DTYPE {
+            return load(simd, from);
+        }
+        for (lane, value) in values.as_mut_slice().iter_mut().enumerate() {
+            *value = F::from_f64(from.cast::<T>().add(lane).read().to_f64());
+        }
+    }
+    values
+}
+
+/// Rounds the `sums` to `U`, and stores so many `lanes` of each in those of the rows that there are. The vectors
+/// start at element `x`, and lie `apart`.
+#[inline(always)]
+unsafe fn put<S: Simd, F: Float, U: Pixel, const N: usize, const V: usize, const TAME: bool>(
+    sums: [[F::Native<S>; N]; V],
+    scale: F::Native<S>,
+    Rows { first, step, height }: Rows,
+    (x, apart): (usize, usize),
+    lanes: usize,
+) {
+    let mut to = first.wrapping_add(x * size_of::<U>());
+    for row in 0..N {
+        if row > 0 && row >= height {
+            return;
+        }
+        for (vector, sums) in sums.iter().enumerate() {
+            // SAFETY: the promise of `Pass::run`.
+            unsafe {
+                let (rounded, to) = (
+                    round::<S, F, U, TAME>(sums[row], scale),
+                    to.add(vector * apart * size_of::<U>()),
+                );
+                if V == 1 && const { S::u8s::LEN == LINE } {
+                    store_first::<S>(rounded, lanes * size_of::<U>(), to);
+                } else {
+                    to.copy_from_nonoverlapping(
+                        rounded.as_slice().as_ptr(),
+                        F::Native::<S>::LEN * size_of::<U>(),
+                    );
+                }
+            }
+        }
+        to = opaque(to.wrapping_offset(step)).cast_mut();
+    }
+}
+
+/// A vector that starts with the `sums` as elements of `U`. Only `TAME` integers still lack their `scale`.
+#[inline(always)]
+fn round<S: Simd, F: Float, U: Pixel, const TAME: bool>(
+    mut sums: F::Native<S>,
+    scale: F::Native<S>,
+) -> S::u8s {
+    if U::DTYPE == F::DTYPE {
+        return recast(if TAME { sums } else { one_nan::<S, F>(sums) });
+    }
+    if TAME {
+        let rounder = if F::DTYPE == DType::F32 { ROUNDER_F32.into() } else { ROUNDER_F64 };
+        sums = sums.mul_add(scale, F::Native::<S>::splat(sums.token(), F::from_f64(rounder)));
+    }
+    let mut bytes = S::u8s::splat(sums.token(), 0);
+    for (lane, sum) in sums.as_slice().iter().enumerate() {
+        let rounded = match F::DTYPE {
+            DType::F32 if TAME => U::from_low_bits((sum.to_f64() as f32).to_bits().into()),
+            DType::F32 => U::round_f32(sum.to_f64() as f32),
+            _ if TAME => U::from_low_bits(sum.to_f64().to_bits()),
+            _ => U::round_f64(sum.to_f64()),
+        };
+        // SAFETY: an element is no larger than a lane, so they all fit.
+        unsafe { bytes.as_mut_slice().as_mut_ptr().cast::<U>().add(lane).write_unaligned(rounded) };
+    }
+    bytes
+}
