@@ -32,29 +32,16 @@ pub(super) enum Mean {
 }
 
 /// `sum * factor >> (16 + shift)` is `sum / count`, rounded down.
-#[derive(Debug, Clone, Copy)]
-pub(super) struct Divisor {
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Divisor {
     count: u16,
     factor: u16,
     shift: u32,
 }
 
 impl Divisor {
-    /// To nearest, with ties to even.
-    #[inline(always)]
-    fn divide<S: Simd>(self, sums: S::u16s) -> S::u16s {
-        let (sums, factor) = (sums + self.count / 2, S::u16s::splat(sums.token(), self.factor));
-        let up = mul_high::<S>(sums, factor) >> self.shift;
-        if self.count % 2 == 1 {
-            return up;
-        }
-        (up * self.count).simd_eq(sums).select(up & !1, up)
-    }
-}
-
-impl Mean {
     /// For `u16` sums of `count` bytes. `None` unless `scale` makes their mean and 16 bits divide exactly.
-    pub fn fixed(count: usize, scale: f64) -> Option<Self> {
+    pub fn new(count: usize, scale: f64) -> Option<Self> {
         if !(2..=256).contains(&count) || scale != 1.0 / count as f64 {
             return None;
         }
@@ -62,11 +49,18 @@ impl Mean {
         let one = 1_usize << (16 + shift);
         let factor = one.div_ceil(count);
         let is_exact = (factor * count - one) * (255 * count + half) < one;
-        is_exact.then_some(Self::Fixed(Divisor {
-            count: count as u16,
-            factor: factor as u16,
-            shift,
-        }))
+        is_exact.then_some(Self { count: count as u16, factor: factor as u16, shift })
+    }
+
+    /// To nearest, with ties to even.
+    #[inline(always)]
+    pub fn divide<S: Simd>(self, sums: S::u16s) -> S::u16s {
+        let (sums, factor) = (sums + self.count / 2, S::u16s::splat(sums.token(), self.factor));
+        let up = mul_high::<S>(sums, factor) >> self.shift;
+        if self.count % 2 == 1 {
+            return up;
+        }
+        (up * self.count).simd_eq(sums).select(up & !1, up)
     }
 }
 

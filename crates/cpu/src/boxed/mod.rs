@@ -13,6 +13,7 @@ use std::slice;
 use faltung_core::{Arithmetic, DType, Error, Problem, Recipe, Result};
 
 use self::across::Across;
+pub(crate) use self::add::Divisor;
 use self::add::Mean;
 use self::blocks::Blocks;
 use self::edges::{Edges, Reach};
@@ -107,7 +108,9 @@ fn sum_types(grid: &Grid, problem: &Problem, recipe: &Recipe) -> (DType, DType) 
 fn mean(grid: &Grid, sums: DType, scale: f64) -> Option<Mean> {
     match sums {
         _ if grid.output.dtype != DType::U8 || grid.x.stride > 1 => None,
-        DType::U16 if grid.cval <= 255.0 => Mean::fixed(grid.y.taps * grid.x.taps, scale),
+        DType::U16 if grid.cval <= 255.0 => {
+            Divisor::new(grid.y.taps * grid.x.taps, scale).map(Mean::Fixed)
+        }
         DType::I32 => Some(Mean::Float(scale as f32)),
         _ => None,
     }
@@ -130,7 +133,7 @@ pub(crate) fn nanoseconds(grid: &Grid, problem: &Problem, recipe: &Recipe, lanes
     let [down_vectors, vectors] = [down, across].map(|dtype| dtype.size() as f64 / 4.0);
     let runs = runs(grid, recipe, down);
     let (read, row) = match y.taps {
-        _ if runs => (0.55 * down_vectors, 7.0),
+        _ if runs => (0.5 * down_vectors, 3.0),
         ..32 => (down_vectors * (0.9 + cost::conversion(grid, grid.input, down)), 9.0),
         _ => (down_vectors * (1.4 + cost::conversion(grid, grid.input, down)), 9.0),
     };

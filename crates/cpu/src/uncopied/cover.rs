@@ -2,15 +2,14 @@
 
 use std::ops::Range;
 
-use faltung_core::{Axis, DType};
+use faltung_core::{Axis, DType, Element};
 
 use crate::SimdLevel;
 use crate::grid::Grid;
 use crate::scratch::LINE;
-use crate::sweep::Float;
 
 /// The most lanes in a vector of sums.
-const LANES: usize = LINE / size_of::<f32>();
+const LANES: usize = LINE / size_of::<u16>();
 /// The most taps in a stack.
 pub(super) const DEPTH: usize = 3;
 
@@ -139,8 +138,8 @@ pub(super) struct Cover<F> {
     pub lanes: usize,
 }
 
-impl<F: Float> Cover<F> {
-    /// For rows that fill a vector of sums.
+impl<F: Element> Cover<F> {
+    /// For rows from which a vector of sums can be loaded.
     pub fn new(level: SimdLevel, row: &Row, stacks: &[Stack]) -> Self {
         let &Row { x, channels, .. } = row;
         let (lanes, len) = (level.bytes() / size_of::<F>(), x.output * channels);
@@ -173,7 +172,7 @@ impl<F: Float> Cover<F> {
     }
 }
 
-impl<F: Float> Sum<F> {
+impl<F: Element> Sum<F> {
     /// For some `elements` of a row of sums, with offsets from `input`.
     fn new(
         row: &Row,
@@ -183,7 +182,7 @@ impl<F: Float> Sum<F> {
     ) -> Self {
         let &Row { x, channels, dtype, lowest, .. } = row;
         let (size, fold) = (dtype.size() as isize, x.fold());
-        let last = lowest + (row.len() - lanes) as isize * size;
+        let last = lowest + row.len().saturating_sub(lanes) as isize * size;
         let (mut initial, mut pieces) = ([0.0; LANES], Vec::with_capacity(stacks.len()));
         for &Stack { row: top, tap, term, constant, count, weights } in stacks {
             let mut sources = [None; LANES];

@@ -5,6 +5,7 @@
 //! are a pass down each into a few rows of scratch, and one across those.
 
 mod cover;
+mod lane;
 mod pass;
 mod slide;
 
@@ -13,14 +14,15 @@ use std::slice;
 use faltung_core::{Algorithm, Arithmetic, Border, DType, Recipe};
 
 use self::cover::{Cover, DEPTH, Row, Stack};
-use self::pass::{BLOCK, Finish, HALF, Pass, Rows};
+use self::lane::{Finish, Lane};
+use self::pass::{BLOCK, HALF, Pass, Rows};
 use self::slide::Slide;
 use crate::SimdLevel;
+use crate::boxed::Divisor;
 use crate::convert::fill;
 use crate::grid::{Arrays, Grid, Strip, Tile};
 use crate::plan::{Built, Planes, Setup, Worker};
 use crate::scratch::{Buffer, Scratch};
-use crate::sweep::Float;
 use crate::tiling::Wishes;
 
 /// The most rows in a band, and what their sums down may take of the first-level cache.
@@ -49,16 +51,26 @@ impl Uncopied {
     /// `None` unless the kernel is small, and both arrays have types that need sums like the recipe's.
     pub fn new(level: SimdLevel, grid: &Grid, recipe: &Recipe) -> Option<Self> {
         let &Grid { y, x, channels, input, output, cval, .. } = grid;
-        let sums = if recipe.arithmetic == Arithmetic::F64 { DType::F64 } else { DType::F32 };
+        let floats = if recipe.arithmetic == Arithmetic::F64 { DType::F64 } else { DType::F32 };
         let is_wide = |dtype| matches!(dtype, DType::I32 | DType::F64);
-        let has_types = [input.dtype, output.dtype].map(is_wide) == [is_wide(sums); 2]
-            && [input.dtype, sums].contains(&output.dtype);
+        let has_types = [input.dtype, output.dtype].map(is_wide) == [is_wide(floats); 2]
+            && [input.dtype, floats].contains(&output.dtype);
+        let [flat_down, flat_across] = match &recipe.algorithm {
+            Algorithm::Separable { column, row } if recipe.exact => {
+                [column, row].map(|taps| taps.iter().all(|&tap| tap == 1.0))
+            }
+            _ => [false; 2],
+        };
+        let divisor = Divisor::new(y.taps.saturating_mul(x.taps), recipe.scale)
+            .filter(|_| flat_down && flat_across && output.dtype == DType::U8);
+        let sums = if divisor.is_some() { DType::U16 } else { floats };
+        let slides = divisor.is_some() || flat_down && y.taps > DEPTH * grid.advance();
         let lanes = level.bytes() / sums.size();
         let [row, len, reach] =
             [x.input, x.output, x.reach()].map(|pixels| pixels.saturating_mul(channels));
         let fits = y.taps.max(x.taps) <= MAX_TAPS
             && reach <= MAX_REACH
-            && row >= lanes
+            && (row >= lanes || slides && level.masks() && row > 0)
             && (len >= lanes || level.masks())
             && row.max(len) <= MAX_ROW;
         let is_plain = input.dense && output.packed && grid.parts == 1;
@@ -97,13 +109,12 @@ impl Uncopied {
             weights.map(|weight| if weight < 0.0 { f64::INFINITY } else { weight }).sum()
         };
         let gain = gain(&last) * terms.first().map_or(1.0, |stacks| gain(stacks)) * recipe.scale;
-        let is_tame =
-            recipe.exact && (output.dtype == sums || (0.0..=1.0 + f64::EPSILON).contains(&gain));
-        let finish = Finish { dtype: output.dtype, scale: recipe.scale, is_tame };
-        let slides = recipe.exact
-            && y.taps > DEPTH
-            && grid.advance() == 1
-            && matches!(&recipe.algorithm, Algorithm::Separable { column, .. } if column.iter().all(|&tap| tap == 1.0));
+        let is_tame = recipe.exact
+            && (output.dtype == sums
+                || divisor.is_some()
+                || (0.0..=1.0 + f64::EPSILON).contains(&gain));
+        let divisor = divisor.unwrap_or_default();
+        let finish = Finish { dtype: output.dtype, scale: recipe.scale, divisor, is_tame };
         (taps <= longest).then_some(Self { terms, slides, last, sums, finish })
     }
 
@@ -113,7 +124,9 @@ impl Uncopied {
         let (lanes, phases) = (level.bytes() / self.sums.size(), grid.phases.count.min(y.output));
         let vectors = |pixels: usize| (pixels * channels).div_ceil(lanes) as f64;
         let taps = |stacks: &[Stack]| stacks.iter().map(|stack| stack.count as f64).sum::<f64>();
-        let down = |stacks| 0.55 + if self.slides { 0.26 } else { 0.2 * taps(stacks) };
+        let band = band(x.input * channels * self.sums.size()).min(y.output.div_ceil(phases));
+        let slide = 0.15 * grid.advance() as f64 + 0.35 * y.taps as f64 / band as f64;
+        let down = |stacks| 0.55 + if self.slides { slide } else { 0.2 * taps(stacks) };
         let down: f64 = self.terms.iter().map(|stacks| down(stacks)).sum();
         let pieces = taps(&self.last) * x.stride.min(lanes.div_ceil(channels) + 1) as f64;
         let (before, after) = x.overhang();
@@ -131,11 +144,17 @@ impl Uncopied {
         let wishes =
             Wishes { columns: None, block_rows: BLOCK, extra_rows: 1.0, extra_columns: 0.0 };
         let worker = match self.sums {
+            DType::U16 => Passes::<u16>::boxed(setup, &self),
             DType::F32 => Passes::<f32>::boxed(setup, &self),
             _ => Passes::<f64>::boxed(setup, &self),
         };
         (setup.tiling(wishes), worker)
     }
+}
+
+/// The rows in a band, if each has so many `bytes` of sums down.
+fn band(bytes: usize) -> usize {
+    (BAND_BYTES / bytes.max(1) / BLOCK * BLOCK).clamp(BLOCK, BAND)
 }
 
 enum Down<F> {
@@ -159,7 +178,7 @@ struct Passes<F> {
     summed_rows: Buffer,
 }
 
-impl<F: Float> Passes<F> {
+impl<F: Lane> Passes<F> {
     fn boxed(setup: &mut Setup, kernel: &Uncopied) -> Box<dyn Worker> {
         let Setup { ref grid, level, ref mut space, .. } = *setup;
         let (input, advance) = (Row::of(grid), grid.advance());
@@ -167,20 +186,20 @@ impl<F: Float> Passes<F> {
         let flat = input.flat();
         let down = kernel.terms.iter().map(|stacks| {
             if kernel.slides {
-                return Down::Slide(Slide::new::<F>(level, input, grid.y.taps));
+                return Down::Slide(Slide::new::<F>(level, input, grid.y.taps, advance));
             }
             let cover = Cover::new(level, &flat, stacks);
             Down::Weighted(Pass::new(
                 level,
                 cover,
                 (input.dtype, advance),
-                Finish { dtype: F::DTYPE, scale: 1.0, is_tame: true },
+                Finish { dtype: F::DTYPE, scale: 1.0, is_tame: true, ..kernel.finish },
             ))
         });
         let (from, step) = if kernel.terms.is_empty() { (&input, advance) } else { (&summed, 1) };
         let cover = Cover::new(level, from, &kernel.last);
         let bytes = kernel.terms.len() * summed.pitch();
-        let band = (BAND_BYTES / bytes.max(1) / BLOCK * BLOCK).clamp(BLOCK, BAND);
+        let band = band(bytes);
         Box::new(Self {
             down: down.collect(),
             last: Pass::new(level, cover, (from.dtype, step), kernel.finish),
@@ -220,7 +239,7 @@ impl<F: Float> Passes<F> {
     }
 }
 
-impl<F: Float> Worker for Passes<F> {
+impl<F: Lane> Worker for Passes<F> {
     unsafe fn prepare(&self, grid: &Grid, scratch: Scratch, _: &Strip) {
         let first = scratch.row(self.sums, 0).wrapping_offset(-self.summed.lowest);
         // SAFETY: both were reserved for so many elements.

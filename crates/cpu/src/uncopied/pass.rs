@@ -7,34 +7,17 @@ use faltung_core::{DType, Element};
 use fearless_simd::prelude::*;
 
 use super::cover::{Cover, DEPTH, Piece, Run};
+use super::lane::{Finish, Lane, for_type, widened};
 use crate::SimdLevel;
-use crate::convert::{Pixel, ROUNDER_F32, ROUNDER_F64};
+use crate::boxed::Divisor;
+use crate::convert::Pixel;
 use crate::level::vectorized;
 use crate::scratch::LINE;
-use crate::sweep::{Float, one_nan};
 use crate::vector::{load, opaque, pin, recast, store_first};
 
 /// The rows that are computed together, and those of a block that is two vectors wide or ends a band.
 pub(super) const BLOCK: usize = 2 * HALF;
 pub(super) const HALF: usize = 4;
-
-/// Expands `$with` for the type `$dtype`, which is one of those that go with sums of `F`.
-macro_rules! for_type {
-    ($dtype:expr, $with:ident) => {
-        if const { size_of::<F>() == size_of::<f64>() } {
-            if $dtype == DType::I32 { $with!(i32) } else { $with!(F) }
-        } else {
-            match $dtype {
-                DType::U8 => $with!(u8),
-                DType::I8 => $with!(i8),
-                DType::U16 => $with!(u16),
-                DType::I16 => $with!(i16),
-                _ => $with!(F),
-            }
-        }
-    };
-}
-pub(super) use for_type;
 
 /// The rows that a pass writes.
 #[derive(Clone, Copy)]
@@ -43,15 +26,6 @@ pub(super) struct Rows {
     /// The bytes from one to the next.
     pub step: isize,
     pub height: usize,
-}
-
-/// What becomes of a pass's sums.
-#[derive(Debug, Clone, Copy)]
-pub(super) struct Finish {
-    pub dtype: DType,
-    pub scale: f64,
-    /// Whether they need no care: integers fit once they are scaled, and floats may be any NaN.
-    pub is_tame: bool,
 }
 
 pub(super) struct Pass<F> {
@@ -63,7 +37,7 @@ pub(super) struct Pass<F> {
     run: unsafe fn(&Self, *const *const u8, &Rows),
 }
 
-impl<F: Float> Pass<F> {
+impl<F: Lane> Pass<F> {
     pub fn new(
         level: SimdLevel,
         cover: Cover<F>,
@@ -72,7 +46,12 @@ impl<F: Float> Pass<F> {
     ) -> Self {
         macro_rules! run_on {
             ($type:ty) => {
-                Self::run_on::<$type> as _
+                // Bytes reach sums of `u16` only by a slide.
+                if const { size_of::<F>() == size_of::<u16>() } {
+                    Self::run_on::<F> as _
+                } else {
+                    Self::run_on::<$type> as _
+                }
             };
         }
         let run = for_type!(input, run_on);
@@ -139,14 +118,14 @@ impl<F: Float> Pass<F> {
         let &Self {
             cover: Cover { lanes, .. },
             advance,
-            finish: Finish { dtype, scale, is_tame },
+            finish: Finish { dtype, scale, divisor, is_tame },
             ..
         } = self;
-        let (scales, scale) = (scale != 1.0, F::Native::<S>::splat(simd, F::from_f64(scale)));
+        let (scales, scale) = (scale != 1.0, F::Vector::<S>::splat(simd, F::from_f64(scale)));
         let pieces = &sum.pieces[..];
         // SAFETY: the promise of `run`; the cover keeps each piece within its row.
         unsafe {
-            let initial = load::<S, F::Native<S>>(simd, sum.initial.as_ptr().cast());
+            let initial = load::<S, F::Vector<S>>(simd, sum.initial.as_ptr().cast());
             // Loads are what limits these loops, so a wide block keeps its rows for as long as pieces start in the same.
             let (mut lines, mut top) = ([null(); BLOCK + DEPTH - 1], usize::MAX);
             for vector in blocks.map(|block| block * V) {
@@ -176,7 +155,7 @@ impl<F: Float> Pass<F> {
                             )
                         };
                         ($is_plain:literal) => {
-                            if piece.count == 1 {
+                            if piece.count == 1 || const { size_of::<F>() == size_of::<u16>() } {
                                 add!(1, $is_plain)
                             } else if piece.count == 3 {
                                 add!(3, $is_plain)
@@ -195,10 +174,16 @@ impl<F: Float> Pass<F> {
                 let place = (output + vector * steps.1, steps.1);
                 macro_rules! put {
                     ($type:ty) => {
-                        if is_tame {
-                            put::<S, F, $type, N, V, true>(sums, scale, to, place, lanes)
+                        if is_tame || const { size_of::<F>() == size_of::<u16>() } {
+                            put::<S, F, $type, N, V, true>(sums, (scale, divisor), to, place, lanes)
                         } else {
-                            put::<S, F, $type, N, V, false>(sums, scale, to, place, lanes)
+                            put::<S, F, $type, N, V, false>(
+                                sums,
+                                (scale, divisor),
+                                to,
+                                place,
+                                lanes,
+                            )
                         }
                     };
                 }
@@ -214,7 +199,7 @@ impl<F: Float> Pass<F> {
     }
 }
 
-impl<F: Float> Piece<F> {
+impl<F: Lane> Piece<F> {
     /// Adds its `COUNT` taps to the `sums`. It loads `from` where that says, for a line and a vector.
     #[inline(always)]
     unsafe fn add<
@@ -228,13 +213,12 @@ impl<F: Float> Piece<F> {
         &self,
         simd: S,
         from: impl Fn(usize, usize) -> *const u8,
-        sums: &mut [[F::Native<S>; N]; V],
+        sums: &mut [[F::Vector<S>; N]; V],
     ) {
         // SAFETY: the promise of `Pass::run`.
         unsafe {
-            // Read as floats, the lanes of the order that take nothing are NaNs.
-            let order: F::Native<S> = load(simd, self.order.as_ptr());
-            let (taken, order) = (order.simd_eq(order), recast::<S, _, S::u8s>(order));
+            let order: F::Vector<S> = load(simd, self.order.as_ptr());
+            let (taken, order) = (F::taken::<S>(order), recast::<S, _, S::u8s>(order));
             // A loop over the lines might not be unrolled, and then the sums would not stay in registers.
             macro_rules! lines {
                 ($($line:literal)+) => {$(if const { $line < N + COUNT - 1 } {
@@ -245,7 +229,7 @@ impl<F: Float> Piece<F> {
                         }
                         for tap in 0..COUNT {
                             let Some(sum) = sums[vector].get_mut(usize::wrapping_sub($line, tap)) else { continue };
-                            let added = values.mul_add(F::Native::<S>::splat(simd, self.weights[tap]), *sum);
+                            let added = F::add::<S>(values, self.weights[tap], *sum);
                             *sum = if PLAIN { added } else { taken.select(added, *sum) };
                         }
                     }
@@ -256,31 +240,12 @@ impl<F: Float> Piece<F> {
     }
 }
 
-/// A vector of `F` from as many elements of `T`.
-#[inline(always)]
-pub(super) unsafe fn widened<S: Simd, T: Element, F: Float>(
-    simd: S,
-    from: *const u8,
-) -> F::Native<S> {
-    let mut values = F::Native::<S>::splat(simd, F::default());
-    // SAFETY: the promise of `Pass::run`.
-    unsafe {
-        if T::DTYPE == F::DTYPE {
-            return load(simd, from);
-        }
-        for (lane, value) in values.as_mut_slice().iter_mut().enumerate() {
-            *value = F::from_f64(from.cast::<T>().add(lane).read().to_f64());
-        }
-    }
-    values
-}
-
 /// Rounds the `sums` to `U`, and stores so many `lanes` of each in those of the rows that there are. The vectors
 /// start at element `x`, and lie `apart`.
 #[inline(always)]
-unsafe fn put<S: Simd, F: Float, U: Pixel, const N: usize, const V: usize, const TAME: bool>(
-    sums: [[F::Native<S>; N]; V],
-    scale: F::Native<S>,
+unsafe fn put<S: Simd, F: Lane, U: Pixel, const N: usize, const V: usize, const TAME: bool>(
+    sums: [[F::Vector<S>; N]; V],
+    scale: (F::Vector<S>, Divisor),
     Rows { first, step, height }: Rows,
     (x, apart): (usize, usize),
     lanes: usize,
@@ -294,7 +259,7 @@ unsafe fn put<S: Simd, F: Float, U: Pixel, const N: usize, const V: usize, const
             // SAFETY: the promise of `Pass::run`.
             unsafe {
                 let (rounded, to) = (
-                    round::<S, F, U, TAME>(sums[row], scale),
+                    F::round::<S, U, TAME>(sums[row], scale),
                     to.add(vector * apart * size_of::<U>()),
                 );
                 if V == 1 && const { S::u8s::LEN == LINE } {
@@ -302,38 +267,11 @@ unsafe fn put<S: Simd, F: Float, U: Pixel, const N: usize, const V: usize, const
                 } else {
                     to.copy_from_nonoverlapping(
                         rounded.as_slice().as_ptr(),
-                        F::Native::<S>::LEN * size_of::<U>(),
+                        F::Vector::<S>::LEN * size_of::<U>(),
                     );
                 }
             }
         }
         to = opaque(to.wrapping_offset(step)).cast_mut();
     }
-}
-
-/// A vector that starts with the `sums` as elements of `U`. Only `TAME` integers still lack their `scale`.
-#[inline(always)]
-fn round<S: Simd, F: Float, U: Pixel, const TAME: bool>(
-    mut sums: F::Native<S>,
-    scale: F::Native<S>,
-) -> S::u8s {
-    if U::DTYPE == F::DTYPE {
-        return recast(if TAME { sums } else { one_nan::<S, F>(sums) });
-    }
-    if TAME {
-        let rounder = if F::DTYPE == DType::F32 { ROUNDER_F32.into() } else { ROUNDER_F64 };
-        sums = sums.mul_add(scale, F::Native::<S>::splat(sums.token(), F::from_f64(rounder)));
-    }
-    let mut bytes = S::u8s::splat(sums.token(), 0);
-    for (lane, sum) in sums.as_slice().iter().enumerate() {
-        let rounded = match F::DTYPE {
-            DType::F32 if TAME => U::from_low_bits((sum.to_f64() as f32).to_bits().into()),
-            DType::F32 => U::round_f32(sum.to_f64() as f32),
-            _ if TAME => U::from_low_bits(sum.to_f64().to_bits()),
-            _ => U::round_f64(sum.to_f64()),
-        };
-        // SAFETY: an element is no larger than a lane, so they all fit.
-        unsafe { bytes.as_mut_slice().as_mut_ptr().cast::<U>().add(lane).write_unaligned(rounded) };
-    }
-    bytes
 }
