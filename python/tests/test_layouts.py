@@ -31,6 +31,19 @@ def test_any_strides_and_axes(seed):
     assert_close(result, oracle.correlate(x, KERNEL, axes=axes))
 
 
+@pytest.mark.parametrize("dtype", ["u1", "i2", "f4", "f8"])
+@pytest.mark.parametrize("side", [3, 11])
+def test_flipped_rows_and_channels(dtype, side):
+    """Rows that fill several vectors are shuffled into order."""
+    kernel = np.full((side, side), 1 / side**2)
+    for channels, order, stride in [(1, 1, 1), (3, 1, 1), (3, -1, 1), (2, -1, 2), (5, 1, 3)]:
+        x = image((9, 701, channels), dtype)[:, ::-1, ::order]
+        expected = oracle.correlate(x, kernel, axes=(0, 1))[::stride, ::stride]
+        for method in ["direct", "separable", "box"]:
+            result = faltung.correlate(x, kernel, axes=(0, 1), stride=stride, method=method)
+            assert_close(result, expected)
+
+
 def test_the_result_lies_in_memory_like_the_input():
     x = image((4, 5, 6))
     assert faltung.box(x, 3, axes=(0, 2)).flags.c_contiguous

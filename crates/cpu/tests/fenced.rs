@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use faltung_core::{Axis, Error, Image, LayerProblem, Problem};
 use faltung_cpu::{Cpu, SimdLevel};
 use faltung_testkit::layer::LayerCase;
-use faltung_testkit::{Array, Case, Family, Limits, Rng};
+use faltung_testkit::{Arrangement, Array, Case, Family, Limits, Rng};
 
 const SEEDS: u64 = 800;
 /// A multiple of any system's page.
@@ -96,6 +96,12 @@ fn filters_stay_inside_their_arrays() {
         let case = match seed % 7 {
             0 => Case::random_fft(rng, limits),
             1 => Case::random_interpolation(rng, family, limits),
+            2 | 3 => {
+                // Between such arrays, small kernels load and store vectors at the very ends of rows.
+                let case = Case::random(rng, family, limits);
+                let plain = (case.input.0, Arrangement::Interleaved);
+                Case { input: plain, output: plain, cval: 1.0, ..case }
+            }
             _ => Case::random(rng, family, limits),
         };
         at_each_level(|cpu| run(&cpu, &case).unwrap_or_else(|error| panic!("{error}: {case:?}")));

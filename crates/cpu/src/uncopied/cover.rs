@@ -1,5 +1,6 @@
 //! Where the vectors of a row of sums find their inputs. It is worked out once, with the plan.
 
+use std::array;
 use std::ops::Range;
 
 use faltung_core::{Axis, DType, Element};
@@ -71,7 +72,7 @@ pub(super) struct Stack {
     /// Which of the rows that lie side by side they read, and what its constant border holds.
     pub term: usize,
     pub constant: f64,
-    pub count: usize,
+    /// Zeros are left out.
     pub weights: [f64; DEPTH],
 }
 
@@ -79,19 +80,25 @@ impl Stack {
     /// Adds stacks like this one for those in a `column` of taps that are not zero.
     pub fn list(self, column: &[f64], advance: usize, stacks: &mut Vec<Self>) {
         for phase in 0..advance.min(column.len()) {
-            let mut is_open = false;
-            for (row, &weight) in column.iter().enumerate().skip(phase).step_by(advance) {
-                if weight != 0.0 && !is_open {
-                    stacks.push(Self { row, ..self });
-                }
-                is_open = weight != 0.0;
-                if let Some(stack) = stacks.last_mut().filter(|_| is_open) {
-                    stack.weights[stack.count] = weight;
-                    stack.count += 1;
-                    is_open = stack.count < DEPTH;
-                }
+            for top in (phase..column.len()).step_by(DEPTH * advance) {
+                let taps = |row: usize| {
+                    array::from_fn(|tap| *column.get(row + tap * advance).unwrap_or(&0.0))
+                };
+                // Stacks that start in the same row share its address. Only a few patterns of zeros have code, though.
+                let (row, weights) = match taps(top) {
+                    [0.0, 0.0, 0.0] => continue,
+                    [0.0, 0.0, last] => (top + 2 * advance, [last, 0.0, 0.0]),
+                    [0.0, middle, last] if last != 0.0 => (top + advance, [middle, last, 0.0]),
+                    weights => (top, weights),
+                };
+                stacks.push(Self { row, weights, ..self });
             }
         }
+    }
+
+    /// The weights that are not zero.
+    pub fn taps(&self) -> impl Iterator<Item = f64> {
+        self.weights.into_iter().filter(|&weight| weight != 0.0)
     }
 }
 
@@ -105,7 +112,8 @@ pub(super) struct Piece<F> {
     /// The bytes from the vector's [input](Run::input).
     pub offset: isize,
     pub row: usize,
-    pub count: usize,
+    /// A bit for each weight that is not zero.
+    pub used: u8,
     pub weights: [F; DEPTH],
 }
 
@@ -184,14 +192,14 @@ impl<F: Element> Sum<F> {
         let (size, fold) = (dtype.size() as isize, x.fold());
         let last = lowest + row.len().saturating_sub(lanes) as isize * size;
         let (mut initial, mut pieces) = ([0.0; LANES], Vec::with_capacity(stacks.len()));
-        for &Stack { row: top, tap, term, constant, count, weights } in stacks {
+        for stack @ &Stack { row: top, tap, term, constant, weights } in stacks {
             let mut sources = [None; LANES];
             for (lane, element) in elements.clone().enumerate() {
                 match fold.source(x.position(element / channels, tap)) {
                     Some(pixel) => {
                         sources[lane] = Some(row.offset(pixel as i64, element % channels))
                     }
-                    None => weights[..count].iter().for_each(|tap| initial[lane] += tap * constant),
+                    None => stack.taps().for_each(|tap| initial[lane] += tap * constant),
                 }
             }
             while let Some(first) = sources.iter().flatten().min().map(|&low| low.min(last)) {
@@ -210,7 +218,7 @@ impl<F: Element> Sum<F> {
                     is_plain: in_place == elements.len(),
                     offset: first - input + (term * row.pitch()) as isize,
                     row: top,
-                    count,
+                    used: (0..DEPTH).map(|tap| u8::from(weights[tap] != 0.0) << tap).sum(),
                     weights: weights.map(F::from_f64),
                 });
             }

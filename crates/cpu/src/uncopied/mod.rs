@@ -100,12 +100,13 @@ impl Uncopied {
             }
             _ => return None,
         }
+        last.sort_by_key(|stack| stack.row);
         // A pass is one running sum. Terms cancel, so theirs may be little longer than one of them.
-        let taps = last.iter().map(|stack| stack.count).sum();
+        let taps = last.iter().flat_map(Stack::taps).count();
         let longest = if terms.len() > 1 { x.taps + 1 } else { recipe.run_length(taps) };
         // An exact mean lies between its inputs, and integers give no NaN.
         let gain = |stacks: &[Stack]| -> f64 {
-            let weights = stacks.iter().flat_map(|stack| stack.weights);
+            let weights = stacks.iter().flat_map(Stack::taps);
             weights.map(|weight| if weight < 0.0 { f64::INFINITY } else { weight }).sum()
         };
         let gain = gain(&last) * terms.first().map_or(1.0, |stacks| gain(stacks)) * recipe.scale;
@@ -123,7 +124,7 @@ impl Uncopied {
         let Grid { y, x, channels, .. } = *grid;
         let (lanes, phases) = (level.bytes() / self.sums.size(), grid.phases.count.min(y.output));
         let vectors = |pixels: usize| (pixels * channels).div_ceil(lanes) as f64;
-        let taps = |stacks: &[Stack]| stacks.iter().map(|stack| stack.count as f64).sum::<f64>();
+        let taps = |stacks: &[Stack]| stacks.iter().flat_map(Stack::taps).count() as f64;
         let band = band(x.input * channels * self.sums.size()).min(y.output.div_ceil(phases));
         let slide = 0.15 * grid.advance() as f64 + 0.35 * y.taps as f64 / band as f64;
         let down = |stacks| 0.55 + if self.slides { slide } else { 0.2 * taps(stacks) };
@@ -142,7 +143,7 @@ impl Uncopied {
 
     pub fn build(self, setup: &mut Setup) -> Built {
         let wishes =
-            Wishes { columns: None, block_rows: BLOCK, extra_rows: 1.0, extra_columns: 0.0 };
+            Wishes { columns: None, block_rows: HALF, extra_rows: 1.0, extra_columns: 0.0 };
         let worker = match self.sums {
             DType::U16 => Passes::<u16>::boxed(setup, &self),
             DType::F32 => Passes::<f32>::boxed(setup, &self),

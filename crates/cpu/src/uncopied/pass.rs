@@ -139,8 +139,8 @@ impl<F: Lane> Pass<F> {
                     }
                     let start = input + vector as isize * steps.0 + piece.offset;
                     macro_rules! add {
-                        ($count:literal, $is_plain:literal) => {
-                            piece.add::<S, T, N, V, $count, $is_plain>(
+                        ($used:literal, $is_plain:literal) => {
+                            piece.add::<S, T, N, V, $used, $is_plain>(
                                 simd,
                                 #[inline(always)]
                                 |line, vector| {
@@ -155,12 +155,16 @@ impl<F: Lane> Pass<F> {
                             )
                         };
                         ($is_plain:literal) => {
-                            if piece.count == 1 || const { size_of::<F>() == size_of::<u16>() } {
-                                add!(1, $is_plain)
-                            } else if piece.count == 3 {
-                                add!(3, $is_plain)
+                            if piece.used == 0b001 || const { size_of::<F>() == size_of::<u16>() } {
+                                add!(0b001, $is_plain)
+                            } else if piece.used == 0b111 {
+                                add!(0b111, $is_plain)
                             } else {
-                                add!(2, $is_plain)
+                                match piece.used {
+                                    0b010 => add!(0b010, $is_plain),
+                                    0b101 => add!(0b101, $is_plain),
+                                    _ => add!(0b011, $is_plain),
+                                }
                             }
                         };
                     }
@@ -199,15 +203,20 @@ impl<F: Lane> Pass<F> {
     }
 }
 
+/// Whether any of so many `rows` reads a `line` through the taps that are `used`. No two of those are a block apart.
+const fn reads(used: u32, rows: usize, line: usize) -> bool {
+    used.trailing_zeros() as usize <= line && line < rows + used.ilog2() as usize
+}
+
 impl<F: Lane> Piece<F> {
-    /// Adds its `COUNT` taps to the `sums`. It loads `from` where that says, for a line and a vector.
+    /// Adds the taps that are `USED` to the `sums`. It loads `from` where that says, for a line and a vector.
     #[inline(always)]
     unsafe fn add<
         S: Simd,
         T: Element,
         const N: usize,
         const V: usize,
-        const COUNT: usize,
+        const USED: u32,
         const PLAIN: bool,
     >(
         &self,
@@ -219,19 +228,23 @@ impl<F: Lane> Piece<F> {
         unsafe {
             let order: F::Vector<S> = load(simd, self.order.as_ptr());
             let (taken, order) = (F::taken::<S>(order), recast::<S, _, S::u8s>(order));
-            // A loop over the lines might not be unrolled, and then the sums would not stay in registers.
+            // Loops over the lines and the taps might not be unrolled, and then the sums would not stay in registers.
+            macro_rules! taps {
+                ($sums:expr, $values:ident, $line:literal, $($tap:literal)+) => {$(
+                    if USED >> $tap & 1 == 1 && let Some(sum) = $sums.get_mut(usize::wrapping_sub($line, $tap)) {
+                        let added = F::add::<S>($values, self.weights[$tap], *sum);
+                        *sum = if PLAIN { added } else { taken.select(added, *sum) };
+                    }
+                )+};
+            }
             macro_rules! lines {
-                ($($line:literal)+) => {$(if const { $line < N + COUNT - 1 } {
+                ($($line:literal)+) => {$(if const { reads(USED, N, $line) } {
                     for vector in 0..V {
                         let mut values = widened::<S, T, F>(simd, from($line, vector));
                         if !PLAIN {
                             values = recast(recast::<S, _, S::u8s>(values).swizzle_dyn(order));
                         }
-                        for tap in 0..COUNT {
-                            let Some(sum) = sums[vector].get_mut(usize::wrapping_sub($line, tap)) else { continue };
-                            let added = F::add::<S>(values, self.weights[tap], *sum);
-                            *sum = if PLAIN { added } else { taken.select(added, *sum) };
-                        }
+                        taps!(sums[vector], values, $line, 0 1 2);
                     }
                 })+};
             }

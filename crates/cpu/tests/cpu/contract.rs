@@ -74,7 +74,7 @@ pub fn make_symmetric(case: &mut Case, rng: &mut Rng) {
     }
     case.stride = (1, 1);
     if rng.u8(..8) == 0 {
-        case.shape.channels = rng.usize(6..=16);
+        case.shape.channels = [rng.usize(6..=16), 8, 16, 32][rng.usize(..4)];
     }
 }
 
@@ -246,15 +246,28 @@ fn transforms_of_single_rows() {
     });
 }
 
-/// With sums of the output's type, they go straight from row to row.
+/// Between arrays without gaps, they go straight from row to row.
 #[test]
-fn low_kernels_to_floats() {
-    changed_cases(Family::Dense, 300, Limits { image: (11, 70), kernel: (3, 5) }, |case, rng| {
-        let dtype = if case.input.0 == DType::F64 { DType::F64 } else { DType::F32 };
-        let plain = Case::new(case.input.0, case.shape, case.weights.clone());
-        (case.input, case.output, case.stride) = (plain.input, (dtype, plain.output.1), (1, 1));
-        case.cval = f64::from(rng.u8(..100));
-    });
+fn small_kernels_on_plain_arrays() {
+    for family in [Family::Dense, Family::Separable, Family::Box] {
+        changed_cases(family, 200, Limits { image: (21, 70), kernel: (7, 7) }, |case, rng| {
+            let floats = if matches!(case.input.0, DType::I32 | DType::F64) {
+                DType::F64
+            } else {
+                DType::F32
+            };
+            let plain = Case::new(case.input.0, case.shape, case.weights.clone());
+            (case.input, case.output) =
+                (plain.input, ([floats, case.input.0][rng.usize(..2)], plain.output.1));
+            case.cval = f64::from(rng.u8(..100));
+            if family == Family::Box {
+                case.method = Method::Separable;
+                if rng.bool() {
+                    on_bytes(case, rng);
+                }
+            }
+        });
+    }
 }
 
 /// Short rows are joined in batches.
