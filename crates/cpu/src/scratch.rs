@@ -9,7 +9,7 @@ use faltung_core::{Error, Result, prefer_huge_pages};
 pub(crate) const LINE: usize = 64;
 /// Loops work in whole blocks of vectors, so they may run this many bytes past the end of a row.
 const SLACK: usize = 4 * LINE;
-const PAGE: usize = 4096;
+pub(crate) const PAGE: usize = 4096;
 /// A loop that walks down the rows of a buffer sends the hardware's prefetcher dozens of rows past its end, where
 /// it would take another thread's lines away. So up to this much between threads stays unused.
 const MAX_GAP: usize = 512 << 10;

@@ -17,13 +17,13 @@ use self::cover::{Cover, DEPTH, Row, Stack};
 use self::lane::{Finish, Lane};
 use self::pass::{BLOCK, HALF, Pass, Rows};
 use self::slide::Slide;
-use crate::SimdLevel;
 use crate::boxed::Divisor;
 use crate::convert::fill;
 use crate::grid::{Arrays, Grid, Strip, Tile};
 use crate::plan::{Built, Planes, Setup, Worker};
-use crate::scratch::{Buffer, Scratch};
+use crate::scratch::{Buffer, PAGE, Scratch};
 use crate::tiling::Wishes;
+use crate::{SimdLevel, cost};
 
 /// The most rows in a band, and what their sums down may take of the first-level cache.
 const BAND: usize = 64;
@@ -135,9 +135,14 @@ impl Uncopied {
             edges if x.stride == 1 => edges.min(vectors(x.output)),
             _ => vectors(x.output),
         };
-        let last = 0.6 + pieces * if self.terms.is_empty() { 0.155 } else { 0.32 };
+        let last = 0.6 + pieces * if self.terms.is_empty() { 0.175 } else { 0.32 };
         let row =
             1.4 + down * vectors(x.input) + last * vectors(x.output) + 0.08 * pieces * shuffled;
+        // The hardware's prefetcher does not follow the rows of a block where they share a page.
+        let bytes = grid.input.dtype.size() + grid.output.dtype.size();
+        let waits = x.input * channels * grid.input.dtype.size() < PAGE
+            && cost::exceeds_cache(grid.outputs(), grid.output.dtype);
+        let row = row + if waits { 0.04 * (x.output * channels * bytes) as f64 } else { 0.0 };
         phases as f64 * (12.0 + row * y.output.div_ceil(phases).next_multiple_of(HALF) as f64)
     }
 
