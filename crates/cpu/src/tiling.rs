@@ -124,8 +124,8 @@ impl Tiling {
         best
     }
 
-    /// Indices run through the phases, down a stack of bands and then across. So helpers, which claim neighbouring ones, are never in
-    /// the same rows, and neither is the caller, who starts from the other end.
+    /// Indices run through the phases, down a stack of bands and then across. So helpers, which claim
+    /// neighbouring ones, are never in the same rows, and neither is the caller, who starts from the other end.
     ///
     /// It gives the tile in its first group of planes, and the first planes of all its groups.
     pub fn tile(&self, grid: &Grid, index: usize) -> (Tile, Planes) {

@@ -81,16 +81,34 @@ impl Running {
         sums: Sums,
         emit: Emit,
     ) {
-        let (grid, scratch, arrays, tile) = context;
+        // SAFETY: the promise of `sweep`.
+        vectorized!(self.level, simd => unsafe { self.at_level::<_, T, U, N>(simd, context, sums, emit) });
+    }
+
+    #[inline(always)]
+    unsafe fn at_level<S: Simd, T: Copy + Into<U>, U: Sum, const N: usize>(
+        &self,
+        simd: S,
+        (grid, scratch, arrays, tile): Context,
+        sums: Sums,
+        emit: Emit,
+    ) {
         let (taps, advance, zeros) = (grid.y.taps, grid.advance(), scratch.row(self.lines, 0));
         let (first, has_constants) = (tile.rows.start * advance, grid.cval != 0.0);
         let next = (grid.input.packed && (N == 1 || grid.is_far()))
             .then(|| grid.input.row.wrapping_mul((grid.y.dilation * sums.rows) as isize));
         // SAFETY: the promise of `sweep`; the lines were reserved for as many elements.
-        vectorized!(self.level, simd => unsafe {
+        unsafe {
             let (mut number, mut before, mut last) = (first, null(), nothing::<_, U>(simd));
-            let mut steps = Steps { rows: [[null(); N]; 2], constants: [U::default(); N], has_constants, next, to: [null_mut(); N] };
-            let (mut top, lends) = (tile.rows.start, sums.len * size_of::<U>() >= size_of_val(&last));
+            let mut steps = Steps {
+                rows: [[null(); N]; 2],
+                constants: [U::default(); N],
+                has_constants,
+                next,
+                to: [null_mut(); N],
+            };
+            let (mut top, lends) =
+                (tile.rows.start, sums.len * size_of::<U>() >= size_of_val(&last));
             while top < tile.rows.end {
                 let batch = top..tile.rows.end.min(top + sums.rows);
                 let end = (batch.end - 1) * advance + taps;
@@ -102,16 +120,30 @@ impl Running {
                     let filling = (first + taps).saturating_sub(number).min(count);
                     let [entering, leaving] = &mut steps.rows;
                     leaving[..filling].fill(zeros);
-                    let (entering, leaving) = (&mut entering[..count], &mut leaving[filling..count]);
+                    let (entering, leaving) =
+                        (&mut entering[..count], &mut leaving[filling..count]);
                     grid.input_rows(arrays, tile, number, 1, entering);
-                    grid.input_rows(arrays, tile, (number + filling).saturating_sub(taps), 1, leaving);
+                    grid.input_rows(
+                        arrays,
+                        tile,
+                        (number + filling).saturating_sub(taps),
+                        1,
+                        leaving,
+                    );
                     for step in (0..count).filter(|_| has_constants) {
-                        let [enters, leaves] = [0, 1].map(|side| f64::from(steps.rows[side][step].is_null()));
+                        let [enters, leaves] =
+                            [0, 1].map(|side| f64::from(steps.rows[side][step].is_null()));
                         steps.constants[step] = U::whole((enters - leaves) * grid.cval);
                     }
                     for (side, skipped) in [0, filling].into_iter().enumerate() {
                         let line = |step| scratch.row(self.lines, 1 + side * N + step);
-                        self.reader.borrow_all(scratch, &mut steps.rows[side][skipped..count], zeros, line, lends);
+                        self.reader.borrow_all(
+                            scratch,
+                            &mut steps.rows[side][skipped..count],
+                            zeros,
+                            line,
+                            lends,
+                        );
                     }
                     for place in &mut steps.to[..count] {
                         *place = to;
@@ -126,7 +158,7 @@ impl Running {
                 top = batch.end;
                 emit(batch, None);
             }
-        });
+        }
     }
 }
 
