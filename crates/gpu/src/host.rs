@@ -100,7 +100,7 @@ impl Gpu {
             if bytes < too_large || halves.is_none() {
                 let (Part([planes, rows, columns]), (origin, axes)) =
                     (part.clone(), part.window(problem));
-                let work = Work::new(&self.target(), problem.part(planes.len(), axes)?)?;
+                let (work, _) = Work::new(&self.target(), problem.part(planes.len(), axes)?)?;
                 let from = input.crop_planes(planes.clone())?;
                 let to = output.reborrow().crop_planes(planes)?.crop(rows, columns)?;
                 match self.filter(&work, &PiecePrograms::default(), from, origin, to, stop) {

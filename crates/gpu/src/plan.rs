@@ -27,7 +27,10 @@ pub(crate) struct Program {
 
 impl Program {
     pub(crate) fn new(gpu: &Gpu, work: &Work, pass: Pass) -> Result<Self> {
-        let schedule = work.schedule(&gpu.target(), pass)?;
+        Self::load(gpu, work.schedule(&gpu.target(), pass)?)
+    }
+
+    fn load(gpu: &Gpu, schedule: Schedule) -> Result<Self> {
         let load = |step: &Step| {
             let constants = step.constants.as_ref().map(|contents| gpu.device.constants(contents));
             Ok((gpu.device.kernel(&step.spec)?, constants.transpose()?))
@@ -62,8 +65,8 @@ impl Program {
 impl Gpu {
     /// Chooses a recipe and compiles its kernels, unless the device already has them.
     pub fn plan(&self, problem: Problem) -> Result<Plan> {
-        let work = Work::new(&self.target(), problem)?;
-        let program = Program::new(self, &work, work.pass()?)?;
+        let (work, schedule) = Work::new(&self.target(), problem)?;
+        let program = Program::load(self, schedule)?;
         Ok(Plan { gpu: self.clone(), work, program, piece_programs: PiecePrograms::default() })
     }
 }

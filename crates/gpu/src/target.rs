@@ -1,8 +1,7 @@
-use faltung_core::planner::Costs;
-use faltung_core::{Problem, Recipe, Result};
+use faltung_core::{Problem, Result};
 use faltung_ptx::Arch;
 
-use crate::schedule::{Pass, Schedule, Work};
+use crate::schedule::{Schedule, Work};
 
 /// What scheduling needs to know about a GPU.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -31,8 +30,7 @@ impl Target {
     }
 
     pub(crate) fn schedule(&self, problem: &Problem) -> Result<Schedule> {
-        let work = Work::new(self, problem.clone())?;
-        work.schedule(self, work.pass()?)
+        Ok(Work::new(self, problem.clone())?.1)
     }
 
     /// The seconds that this GPU is expected to take for a problem whose arrays it holds.
@@ -46,13 +44,5 @@ impl Target {
         let mut specs: Vec<_> = schedule.steps.iter().map(|step| &step.spec).collect();
         specs.dedup();
         Ok(specs.into_iter().map(|spec| (spec.name(), spec.ptx(self.arch))).collect())
-    }
-}
-
-impl Costs for Target {
-    fn seconds(&self, problem: &Problem, candidate: &Recipe) -> f64 {
-        let schedule =
-            Pass::whole(problem).and_then(|pass| Schedule::new(self, problem, pass, candidate));
-        schedule.map_or(f64::INFINITY, |schedule| schedule.seconds())
     }
 }

@@ -75,6 +75,16 @@ impl Builder {
         ["%ctaid.x", "%ctaid.y", "%ctaid.z"].map(|name| self.symbol(name))
     }
 
+    /// The blocks along x and y.
+    pub fn grid(&self) -> [Val<'_, i32>; 2] {
+        ["%nctaid.x", "%nctaid.y"].map(|name| self.symbol(name))
+    }
+
+    /// The threads that the block has, which may be fewer than [`threads`](Self::threads).
+    pub fn launched_threads(&self) -> Val<'_, i32> {
+        self.symbol("%ntid.x")
+    }
+
     fn symbol(&self, name: &'static str) -> Val<'_, i32> {
         self.compute(&["mov"], &[Type::U32], &[Atom::Symbol(name)])
     }
@@ -231,6 +241,11 @@ impl<'k, A: Pod> Parameter<'k, A> {
     /// The `A` that a parameter starts with.
     pub const fn at(address: Ptr<'k, Param>) -> Self {
         Self { address, marker: PhantomData }
+    }
+
+    /// The same parameter, `zero` bytes further on. The assembler cannot read it before it knows that number.
+    pub fn after(self, zero: Val<'k, i32>) -> Self {
+        Self::at(self.address + zero)
     }
 
     /// The field that `select` refers to.

@@ -59,3 +59,12 @@ impl<'k> Ptr<'k, Shared> {
         });
     }
 }
+
+impl<'k> Ptr<'k, Global> {
+    /// Starts bringing a multiple of 16 bytes into the second-level cache. All multiprocessors share that cache, so
+    /// what is written afterwards is still seen.
+    pub fn prefetch(self, bytes: Val<'k, i32>) {
+        let words = ["cp", "async", "bulk", "prefetch", "L2", "global"];
+        self.builder.emit(&words, &[], vec![self.operand(), bytes.atom.into()]);
+    }
+}

@@ -1,6 +1,6 @@
 //! How threads wait for each other and combine their values.
 
-use crate::{Arch, Builder, Global, IntoVal, Ptr, Space, Type, Val};
+use crate::{Arch, Builder, Global, IntoVal, Number, Ptr, Space, Type, Val};
 
 impl Builder {
     /// Waits for the whole block, and orders its memory accesses.
@@ -32,10 +32,18 @@ impl Builder {
     }
 
     /// From `sm_90a` on, a kernel may start while the one before it runs. Every thread calls this before it touches
-    /// what that one may use. It then lets the next kernel start; any sooner, and waiting blocks crowd each other.
+    /// what that one may use. It then lets the next kernel start; any sooner, and all but the lightest blocks crowd
+    /// each other.
     pub fn take_turn(&self) {
         if self.arch() >= Arch::Sm90a {
             self.emit(&["griddepcontrol", "wait"], &[], Vec::new());
+        }
+        self.let_next_start();
+    }
+
+    /// Lets the next kernel start, once every block has said so or ended.
+    pub fn let_next_start(&self) {
+        if self.arch() >= Arch::Sm90a {
             self.emit(&["griddepcontrol", "launch_dependents"], &[], Vec::new());
         }
     }
@@ -78,6 +86,14 @@ impl Val<'_, u32> {
             let operands = [own.atom, constant(distance), constant(31), constant(u32::MAX)];
             own.max(k.compute::<u32>(&["shfl", "sync", "bfly"], &[Type::B32], &operands))
         })
+    }
+}
+
+impl<T: Number> Val<'_, T> {
+    /// A value that the whole warp has, kept in a register. The assembler would otherwise read a parameter again wherever
+    /// it is used, which is slow while the next kernel starts.
+    pub fn held(self) -> Self {
+        Self::from_words(&self.to_words().into_iter().map(Val::warp_max).collect::<Vec<_>>())
     }
 }
 

@@ -44,6 +44,11 @@ impl<'k, T: Scalar> Val<'k, T> {
         self.builder.compute(&["mov"], &[T::TYPE], &[self.atom])
     }
 
+    /// The bits of an immediate.
+    pub const fn known(self) -> Option<u64> {
+        if let Atom::Immediate(_, bits) = self.atom { Some(bits) } else { None }
+    }
+
     /// This value in a register, for the places where PTX takes no immediate.
     pub(crate) fn in_register(self) -> Self {
         if matches!(self.atom, Atom::Register(..)) { self } else { self.copied() }

@@ -300,7 +300,12 @@ impl Driver for Cuda {
             .iter_mut()
             .zip(parameters)
             .for_each(|(to, from)| *to = from.as_ptr().cast_mut().cast());
-        let Launch { grid, threads, shared_bytes } = launch;
+        let Launch { grid, threads, mut shared_bytes } = launch;
+        // Blocks that start early pile up on whichever multiprocessors are free, unless only two fit on each.
+        let blocks: u64 = grid.into_iter().map(u64::from).product();
+        if self.starts_early && blocks <= self.target.multiprocessors as u64 {
+            shared_bytes = shared_bytes.max(self.target.shared_bytes as u32 / 3);
+        }
         // SAFETY: the driver copies the parameters, and the caller vouches for the addresses in them.
         self.context.within("launch a kernel", || unsafe {
             let mut early: sys::CUlaunchAttribute = std::mem::zeroed();

@@ -2,7 +2,12 @@
 
 use bytemuck::{Pod, Zeroable};
 use faltung_core::{Axis, Layout};
-use faltung_ptx::{Builder, Global, Parameter, Ptr, Val};
+use faltung_ptx::{Arch, Builder, Global, Parameter, Ptr, Val};
+
+use super::CHUNK;
+
+/// Before their turn, up to so many blocks ask for the input.
+pub(crate) const FETCHING_BLOCKS: usize = 128;
 
 /// An array in device memory. Strides are in bytes.
 #[derive(Debug, Clone, Copy, Default, Pod, Zeroable)]
@@ -67,30 +72,19 @@ impl From<Axis> for AxisArgs {
     }
 }
 
-/// The first parameter of every kernel.
+/// The first parameter of every kernel. Each 64 bytes that a block reads cost it a wait, so what all kernels read
+/// comes first.
 #[derive(Debug, Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Args {
     pub input: ArrayArgs,
     pub output: ArrayArgs,
-    /// Scratch whose meaning each kernel gives, such as taps too many for a parameter.
-    pub table: ArrayArgs,
-    /// For transforms: the image whose level counts, the result of the last round, the state of the jobs, and the
-    /// address of the twiddle factors and spectra.
-    pub original: ArrayArgs,
-    pub kept: ArrayArgs,
-    pub state: ArrayArgs,
-    pub constants: u64,
     pub y: AxisArgs,
     pub x: AxisArgs,
-    /// The constant border in the input's type, repeated to fill the field.
-    pub cval_elements: [u32; 2],
     /// The constant border in the type of the sums.
     pub cval: u64,
-    /// A factor on each input of a floating-point box sum, which keeps it from overflowing.
-    pub gain: u64,
-    /// The least weight that missing pixels may leave.
-    pub least: u64,
+    /// The constant border in the input's type, repeated to fill the field.
+    pub cval_elements: [u32; 2],
     /// A factor on each result.
     pub scale: u64,
     pub channels: i32,
@@ -98,6 +92,22 @@ pub(crate) struct Args {
     pub span: i32,
     /// Added to the block's y and z, where a grid is too large for one launch.
     pub first_block: [i32; 2],
+    /// Whether an indexed kernel has so few blocks, with so little to do, that many can wait for their turns at once.
+    pub is_light: i32,
+    /// What each of the first [`FETCHING_BLOCKS`] has brought into the cache, from the start of the input.
+    pub fetched_bytes: i32,
+    /// The address of taps, or of twiddle factors and spectra.
+    pub constants: u64,
+    /// A factor on each input of a floating-point box sum, which keeps it from overflowing.
+    pub gain: u64,
+    /// The least weight that missing pixels may leave.
+    pub least: u64,
+    /// Scratch whose meaning each kernel gives, such as taps too many for a parameter.
+    pub table: ArrayArgs,
+    /// For transforms: the image whose level counts, the result of the last round, and the state of the jobs.
+    pub original: ArrayArgs,
+    pub kept: ArrayArgs,
+    pub state: ArrayArgs,
 }
 
 /// A block's view of [`Args`].
@@ -114,8 +124,24 @@ pub(super) struct Context<'k> {
 
 impl<'k> Context<'k> {
     pub fn new(k: &'k Builder) -> Self {
+        let context = Self::early(k);
+        k.take_turn();
+        context
+    }
+
+    /// For a kernel that has work to do before it calls [`Builder::take_turn`].
+    pub fn early(k: &'k Builder) -> Self {
         let args = k.parameter::<Args>();
         let [block_x, block_y, plane] = k.block();
+        if k.arch() >= Arch::Sm90a {
+            k.when((k.thread() + 1).eq(k.launched_threads()), || {
+                let ([across, down], bytes) = (k.grid(), args.get(|a| &a.fetched_bytes));
+                let nth = plane.mul_add(down, block_y).mul_add(across, block_x);
+                let start = args.get(|a| &a.input.address) & !(CHUNK as u64 - 1);
+                let is_fetching = nth.reinterpret::<u32>().lt(FETCHING_BLOCKS as u32) & bytes.ne(0);
+                k.when(is_fetching, || (start.pointer() + nth * bytes).prefetch(bytes));
+            });
+        }
         Self {
             k,
             args,

@@ -66,6 +66,14 @@ impl Types {
         self.widen(&load_raw(from, self.input))
     }
 
+    /// The constant border, on the scale of what [`load`](Self::load) gives.
+    pub(super) fn cval<'k, T: Number>(self, args: Parameter<'k, Args>) -> Val<'k, T> {
+        match self.subnormal {
+            true => self.unpack(&[args.get(|a| &a.cval_elements[0])], 0),
+            false => args.field(|a| &a.cval).read_as(),
+        }
+    }
+
     /// The input element that starts at `byte` in a run of words.
     pub(super) fn unpack<'k, T: Number>(self, words: &[Val<'k, u32>], byte: usize) -> Val<'k, T> {
         let (size, words) = (self.input.size(), &words[byte / 4..]);
@@ -87,18 +95,36 @@ impl Types {
         if self.input.is_integer() { value } else { value * args.field(|a| &a.gain).read_as() }
     }
 
+    /// The words of the factor on each result, if there is one.
+    pub(super) fn scale(self, args: Parameter<'_, Args>) -> Raw<'_> {
+        let scale = args.field(|a| &a.scale);
+        match self.sums {
+            _ if !self.scaled => Vec::new(),
+            DType::F64 => scale.read_as::<f64>().to_words(),
+            _ => vec![scale.read_as()],
+        }
+    }
+
     /// Scales, rounds and saturates a sum.
     pub(super) fn finish<'k, T: Number>(
         self,
         args: Parameter<'k, Args>,
         sum: Val<'k, T>,
     ) -> Raw<'k> {
+        self.finish_with(&self.scale(args), sum)
+    }
+
+    pub(super) fn finish_with<'k, T: Number>(
+        self,
+        scale: &[Val<'k, u32>],
+        sum: Val<'k, T>,
+    ) -> Raw<'k> {
         match T::TYPE {
             // Only a copy between equal types leaves integer sums unscaled.
             Type::S32 if !self.scaled => sum.to_words(),
-            Type::S32 => self.finish(args, sum.convert::<f32>()),
+            Type::S32 => self.finish_with(scale, sum.convert::<f32>()),
             _ => self.narrow(if self.scaled {
-                sum * args.field(|a| &a.scale).read_as()
+                sum * Val::from_words(&scale[..T::TYPE.size() / 4])
             } else {
                 sum
             }),

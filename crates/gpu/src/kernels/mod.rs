@@ -4,6 +4,7 @@
 mod arguments;
 mod boxes;
 mod direct;
+mod divisor;
 mod element;
 mod fft;
 mod gather;
@@ -21,13 +22,14 @@ mod walk;
 use faltung_core::DType;
 use faltung_ptx::{Arch, Builder};
 
-pub(crate) use arguments::{Args, ArrayArgs, AxisArgs};
+pub(crate) use arguments::{Args, ArrayArgs, AxisArgs, FETCHING_BLOCKS};
 pub(crate) use boxes::{BoxSums, GROUP};
 pub(crate) use direct::{Direct, DirectTaps};
+pub(crate) use divisor::Divisor;
 pub(crate) use element::{Types, encode};
 pub(crate) use fft::{Fft, FftArgs, Network, STATE_WORDS};
 pub(crate) use gather::Gather;
-pub(crate) use indexed::{Divisor, Indexed, IndexedArgs, IndexedAxis, Sums, Taps};
+pub(crate) use indexed::{Indexed, IndexedArgs, IndexedAxis, Sums, Taps};
 pub(crate) use line::LineTaps;
 pub(crate) use missing::Missing;
 pub(crate) use separable::Separable;
@@ -80,6 +82,7 @@ impl Spec {
             Self::Direct(Direct { taps: DirectTaps::Unrolled(_), .. }) => "direct",
             Self::Direct(Direct { taps: DirectTaps::Pieces, .. }) => "pieces",
             Self::Gather(_) => "gather",
+            Self::Indexed(Indexed { batch: None, .. }) => "indexed_unstaged",
             Self::Indexed(Indexed { across: None, .. }) => "indexed_dense",
             Self::Indexed(_) => "indexed_separable",
             Self::Separable(_) => "separable",
@@ -125,10 +128,6 @@ impl Spec {
 
     pub(crate) fn ptx(&self, arch: Arch) -> String {
         let k = Builder::new(self.name(), self.threads(), arch);
-        // These have work that they can do beforehand.
-        if !matches!(self, Self::Indexed(_) | Self::Fft(_) | Self::Layer(_)) {
-            k.take_turn();
-        }
         match self {
             Self::Indexed(spec) => generate!(spec.generate(&k)),
             Self::Direct(spec) => generate!(spec.generate(&k)),

@@ -4,7 +4,7 @@ use super::{Buffer, Operand, Pass};
 use crate::Target;
 use crate::constants::Contents;
 use crate::driver::Launch;
-use crate::kernels::{Args, ArrayArgs, CHUNK, Spec, Types, encode};
+use crate::kernels::{Args, ArrayArgs, CHUNK, FETCHING_BLOCKS, Spec, Types, encode};
 
 /// One kernel with all that it is launched with, but for the addresses.
 #[derive(Debug, Clone)]
@@ -22,6 +22,8 @@ pub(crate) struct Step {
     pub grid: [usize; 3],
     pub threads: usize,
     pub shared_bytes: usize,
+    /// See [`Args::is_light`].
+    pub is_light: bool,
     pub span: usize,
     pub gain: f64,
     pub least: f64,
@@ -30,6 +32,8 @@ pub(crate) struct Step {
 
 /// The limit of a grid's y and z.
 const MAX_BLOCKS: usize = 65535;
+/// So much of the input is asked for before a kernel's turn. More would crowd the cache.
+const FETCHED_BYTES: usize = 8 << 20;
 const LAUNCH_SECONDS: f64 = 2e-6;
 const EDGE_ELEMENT: f64 = 120.0;
 /// The instructions a second that a multiprocessor sustains over all its lanes.
@@ -49,6 +53,7 @@ impl Step {
             taps: Vec::new(),
             grid: [across, down, pass.output.layout.shape().planes],
             shared_bytes: 0,
+            is_light: false,
             span: 0,
             gain: 1.0,
             least: 0.0,
@@ -82,6 +87,8 @@ impl Step {
             operand.map_or_else(ArrayArgs::default, |operand| array(operand, CHUNK))
         };
         let number = |dtype, value| u64::from_le_bytes(encode(dtype, value));
+        let fetching_blocks = self.grid.iter().product::<usize>().clamp(1, FETCHING_BLOCKS);
+        let fetched_bytes = self.pass.bytes_worth_fetching() / fetching_blocks / CHUNK * CHUNK;
         let mut args = Args {
             input: array(input, CHUNK),
             output: array(output, CHUNK),
@@ -100,6 +107,8 @@ impl Step {
             channels: self.pass.channels() as i32,
             span: self.span as i32,
             first_block: [0; 2],
+            is_light: self.is_light.into(),
+            fetched_bytes: fetched_bytes as i32,
         };
         let mut shared_bytes = self.shared_bytes;
         if let Some(patch) = self.spec.patch() {
@@ -129,6 +138,17 @@ impl Step {
 }
 
 impl Pass {
+    /// The bytes from the input's address on that are all but sure to be read, and not already in the cache.
+    fn bytes_worth_fetching(&self) -> usize {
+        let Operand { buffer, layout } = self.input;
+        let (extent, bytes) = (self.input.bytes(), layout.bytes());
+        let is_compact = layout.extent().start == 0 && extent / 2 <= bytes;
+        let is_read = [self.y, self.x]
+            .iter()
+            .all(|axis| axis.footprint(0..axis.output).count() >= axis.input / 2);
+        if buffer == Buffer::Input && is_compact && is_read { extent.min(FETCHED_BYTES) } else { 0 }
+    }
+
     /// The time for `instructions` in all, and for moving the arrays `slowdown` times slower than a copy would.
     pub(super) fn seconds(&self, target: &Target, slowdown: f64, instructions: f64) -> f64 {
         // Scattered elements waste most of each sector.

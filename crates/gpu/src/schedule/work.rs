@@ -1,6 +1,9 @@
 //! A problem with its recipes, ready to be scheduled on any arrays of its shapes.
 
-use faltung_core::{Interpolation, Method, Problem, Recipe, Result, planner};
+use std::cell::RefCell;
+
+use faltung_core::planner::{self, Costs};
+use faltung_core::{Interpolation, Method, Problem, Recipe, Result};
 
 use super::{Buffer, Operand, Pass, Schedule, Step};
 use crate::Target;
@@ -15,20 +18,44 @@ pub(crate) struct Work {
     interpolation: Option<(Interpolation, Recipe)>,
 }
 
+/// Prices a recipe by scheduling it, and keeps the first of the fastest schedules, which is the planner's choice.
+struct Pricing<'a> {
+    target: &'a Target,
+    fastest: RefCell<Option<Schedule>>,
+}
+
+impl Costs for Pricing<'_> {
+    fn seconds(&self, problem: &Problem, candidate: &Recipe) -> f64 {
+        let schedule = Pass::whole(problem)
+            .and_then(|pass| Schedule::new(self.target, problem, pass, candidate));
+        let Ok(schedule) = schedule else { return f64::INFINITY };
+        let (seconds, mut fastest) = (schedule.seconds(), self.fastest.borrow_mut());
+        if fastest.as_ref().is_none_or(|fastest| seconds < fastest.seconds()) {
+            *fastest = Some(schedule);
+        }
+        seconds
+    }
+}
+
+fn plan(target: &Target, problem: &Problem) -> Result<(Recipe, Schedule)> {
+    let pricing = Pricing { target, fastest: RefCell::default() };
+    let recipe = planner::plan(problem, &pricing)?;
+    Ok((recipe, pricing.fastest.into_inner().expect("the chosen recipe was priced")))
+}
+
 impl Work {
-    pub(crate) fn new(target: &Target, problem: Problem) -> Result<Self> {
-        Pass::whole(&problem)?;
+    /// The work, and its schedule for the problem's own arrays.
+    pub(crate) fn new(target: &Target, problem: Problem) -> Result<(Self, Schedule)> {
+        let whole = Pass::whole(&problem)?;
         if !problem.interpolates() {
-            return Ok(Self {
-                recipe: planner::plan(&problem, target)?,
-                problem,
-                interpolation: None,
-            });
+            let (recipe, schedule) = plan(target, &problem)?;
+            return Ok((Self { problem, recipe, interpolation: None }, schedule));
         }
         let parts = problem.interpolation()?;
-        let (recipe, weights) =
-            (planner::plan(&parts.values, target)?, planner::plan(&parts.weights, target)?);
-        Ok(Self { problem, recipe, interpolation: Some((parts, weights)) })
+        let (recipe, weights) = (plan(target, &parts.values)?.0, plan(target, &parts.weights)?.0);
+        let work = Self { problem, recipe, interpolation: Some((parts, weights)) };
+        let schedule = work.schedule(target, whole.computing(&work.recipe))?;
+        Ok((work, schedule))
     }
 
     /// The pass over the whole of the problem's own arrays.
@@ -83,15 +110,19 @@ impl Work {
             .then(Schedule::new(target, &parts.values, values, &self.recipe)?)
             .then(Schedule::new(target, &parts.weights, weights, weights_recipe)?);
         // A transform of one round can divide as it stores, which spares the weights a trip through memory.
-        if let Some(step) = schedule.steps.last_mut()
-            && let Spec::Fft(fft @ Fft { sampled: None, .. }) = &mut step.spec
-            && step.pass.output.buffer == Buffer::WeightSums
-            && (fft.types.sums, fft.types.scaled) == (sums, false)
-            && pass.output.pitch_fits_32_bits()
-        {
-            (fft.renormalizes, fft.types.output) = (true, pass.output.layout.dtype());
-            (step.pass.output, step.kept) = (pass.output, Some(values.output));
-            (step.gain, step.least) = (gain, least);
+        let mut is_renormalized = false;
+        for step in &mut schedule.steps {
+            if let Spec::Fft(fft @ Fft { sampled: None, .. }) = &mut step.spec
+                && step.pass.output.buffer == Buffer::WeightSums
+                && (fft.types.sums, fft.types.scaled) == (sums, false)
+                && pass.output.pitch_fits_32_bits()
+            {
+                (fft.renormalizes, fft.types.output) = (true, pass.output.layout.dtype());
+                (step.pass.output, step.kept) = (pass.output, Some(values.output));
+                (step.gain, step.least, is_renormalized) = (gain, least, true);
+            }
+        }
+        if is_renormalized {
             return Ok(schedule);
         }
         Ok(schedule.then(elementwise(true, Pass::copy(values.output, pass.output), weights.output)))

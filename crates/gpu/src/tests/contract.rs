@@ -8,6 +8,8 @@ use rayon::prelude::*;
 
 use super::{FAVOURITE, check_from_host, check_on_device, devices, problem_of, small_target};
 use crate::Arch;
+use crate::kernels::{Indexed, Spec};
+use crate::schedule::Step;
 
 pub(super) fn random_cases(
     family: Family,
@@ -47,8 +49,8 @@ fn padding_keeps_the_contract() {
 #[test]
 fn small_dense_kernels_keep_the_contract() {
     check_all(
-        &random_cases(Family::Dense, 180, (80, 200), (7, 7)),
-        &["direct", "indexed_dense", "gather"],
+        &random_cases(Family::Dense, 240, (80, 200), (7, 7)),
+        &["direct", "indexed_dense", "indexed_unstaged", "gather"],
     );
 }
 
@@ -78,6 +80,34 @@ fn sums_of_separable_terms_keep_the_contract() {
 }
 
 #[test]
+fn a_blur_with_an_impulse_keeps_the_contract() {
+    let mut rng = Rng::with_seed(13);
+    let cases =
+        random_cases(Family::Dense, 40, (60, 90), (30, 30)).into_iter().filter_map(|case| {
+            let (rows, columns) = case.weights.size();
+            let [column, row] =
+                [rows, columns].map(|len| (0..len).map(|_| 0.5 + rng.f64()).collect::<Vec<_>>());
+            let blur = column
+                .iter()
+                .flat_map(|y| row.iter().map(move |x| -x * y / (rows * columns) as f64));
+            let mut weights: Vec<f64> = blur.collect();
+            weights[rng.usize(..rows * columns)] += 2.0;
+            let case = Case {
+                weights: Weights::Dense { columns, weights },
+                method: Method::LowRank,
+                ..case
+            };
+            let schedule = small_target(Arch::Sm80).schedule(&problem_of(&case)).ok()?;
+            let has_impulse =
+                |step: &Step| matches!(step.spec, Spec::Indexed(Indexed { impulse: Some(_), .. }));
+            schedule.steps.iter().any(has_impulse).then_some(case)
+        });
+    let cases: Vec<_> = cases.collect();
+    assert!(cases.len() > 12, "only {} cases", cases.len());
+    check_all(&cases, &["indexed_separable"]);
+}
+
+#[test]
 fn steps_of_any_length_keep_the_contract() {
     let steps = [(1, 7), (4, 6), (6, 4), (9, 1), (3, 3), (1, 500), (500, 1), (70_000, 90_000)];
     let mut rng = Rng::with_seed(12);
@@ -92,7 +122,9 @@ fn steps_of_any_length_keep_the_contract() {
             Weights::random(&mut rng, family, (3, 5)),
         )
     };
-    check_all(&steps.map(|steps| case(Family::Dense, steps)), &["indexed_dense"]);
+    for kernel in ["indexed_dense", "indexed_unstaged"] {
+        check_all(&steps.map(|steps| case(Family::Dense, steps)), &[kernel]);
+    }
     check_all(&steps.map(|steps| case(Family::Separable, steps)), &["indexed_separable"]);
     let transformed = steps.map(|steps| Case { method: Method::Fft, ..case(Family::Dense, steps) });
     check_all(&transformed[..5], &["fft"]);

@@ -9,12 +9,13 @@ use super::{FAVOURITE, check_on_device, devices, layers, problem_of, spectral, t
 use crate::Arch;
 use crate::layer::schedule::Launch;
 
-pub(super) const FILTER_KERNELS: [&str; 16] = [
+pub(super) const FILTER_KERNELS: [&str; 17] = [
     "copy",
     "gather",
     "direct",
     "pieces",
     "separable",
+    "indexed_unstaged",
     "indexed_dense",
     "indexed_separable",
     "row_groups",

@@ -4,6 +4,7 @@ use faltung_core::{Border, DType, Method, Mode, Nan, Shape};
 use faltung_testkit::{Case, Data, Family, Limits, Rng, Weights};
 
 use super::contract::check_all;
+use super::{check_on_device, devices};
 
 #[test]
 fn fused_transforms_keep_the_contract() {
@@ -74,6 +75,19 @@ pub(super) fn large_cases() -> Vec<Case> {
 #[test]
 fn large_transforms_keep_the_contract() {
     check_all(&large_cases(), &["fft", "fft_passes"]);
+}
+
+#[test]
+fn a_few_jobs_of_one_round_have_a_launch_for_each_pass() {
+    let weights = Weights::Dense { columns: 3, weights: vec![0.1, 0.2, 0.1, 0.3, 0.05, 0.2] };
+    // Only signed values need a record that is cleared first.
+    for (dtype, clearing) in [(DType::U8, 0), (DType::I8, 1)] {
+        let case = Case::new(dtype, Shape::new(150, 190).channels(3), weights.clone());
+        let case = spread(Case { dilation: (130, 70), method: Method::Fft, ..case });
+        for gpu in devices(3) {
+            assert_eq!(check_on_device(gpu, &case)[clearing..], ["fft_passes"; 3]);
+        }
+    }
 }
 
 #[test]
@@ -153,8 +167,13 @@ fn a_transform_renormalises_as_it_stores() {
         }
     });
     for (i, case) in cases.iter().enumerate() {
-        for gpu in super::devices(i) {
-            assert!(!super::check_on_device(gpu, case).contains(&"renormalize"));
+        for gpu in devices(i) {
+            assert!(!check_on_device(gpu, case).contains(&"renormalize"));
         }
+    }
+    let (shape, dilation) = (Shape::new(150, 190), (16, 17));
+    let in_passes = spread(Case { shape, dilation, ..cases[0].clone() });
+    for gpu in devices(3) {
+        assert!(check_on_device(gpu, &in_passes).ends_with(&["fft_passes"; 4]));
     }
 }

@@ -17,6 +17,7 @@ use faltung_core::{DType, Pair};
 use faltung_ptx::{Builder, Float, Global, Parameter, Ptr, Shared, Val};
 
 use super::arguments::Context;
+use super::divisor::{Divisor, divide};
 use super::{AxisArgs, CHUNK, Types};
 pub(crate) use network::Network;
 pub(crate) use tasks::STATE_WORDS;
@@ -33,6 +34,8 @@ pub(crate) struct Fft {
     pub constant: bool,
     /// Whether a tile's samples are a dilation apart along either axis.
     pub dilated: bool,
+    /// Whether the weights are positive and a tile's values may not be, so that only these tell the results' sign.
+    pub watches_signs: bool,
     /// Whether sums are rounded to whole numbers.
     pub exact: bool,
     /// Whether sums are the weights that missing pixels leave, by which the kept array is renormalised.
@@ -60,14 +63,20 @@ pub(crate) struct FftArgs {
     pub sampled: [u32; 3],
     /// The samples from a tile to the next of its phase, down and across.
     pub advance: [i32; 2],
-    /// The tiles down and across one channel of one plane, and in all.
-    pub tiles_a_plane: [i32; 2],
+    /// The channels, the tiles across and down one channel of one plane, and the tiles in all.
+    pub counts: [Divisor; 3],
     pub tiles: i32,
     /// For `passes`: the jobs in all, and how many are in global memory at a time.
     pub jobs: i32,
-    pub slots: i32,
-    /// The phases in use, down and across. Tiles take turns among them.
-    pub phases: [i32; 2],
+    pub slots: Divisor,
+    /// For `passes`: the slots that the last jobs take, and the tasks in a sweep.
+    pub last_slots: Divisor,
+    pub sweep: Divisor,
+    /// For `passes`: the number of the first block's task where each block has one, and -1 where they draw them.
+    pub first_task: i32,
+    /// Down and across: the phases in use, among which tiles take turns, and the strides.
+    pub phases: [Divisor; 2],
+    pub strides: [Divisor; 2],
 }
 
 impl Fft {
@@ -108,10 +117,9 @@ impl Fft {
     pub(super) fn generate<'k, T: Float>(&'k self, k: &'k Builder) {
         // Registers for 512 threads on a multiprocessor.
         k.resident_blocks(512 / self.network.threads());
-        let context = Context::new(k);
+        let context = Context::early(k);
         let kernel = Kernel { spec: self, k, context, args: k.parameter() };
         if !self.shares_twiddles() {
-            k.take_turn();
             return kernel.fused::<T, _>(kernel.constants());
         }
         let twiddles = kernel.notes().offset(4 * Self::NOTES);
@@ -119,8 +127,6 @@ impl Fft {
         k.repeat(k.thread() * CHUNK as i32, bytes, step, |byte| {
             (twiddles + byte).copy_from(kernel.constants() + byte, CHUNK)
         });
-        k.wait_for_copies();
-        k.take_turn();
         if self.passes {
             kernel.for_tasks::<T>(|task| kernel.work::<T>(task, twiddles));
         } else {
@@ -188,22 +194,21 @@ impl<'k> Kernel<'k> {
     fn job(self, nth: Val<'k, i32>) -> Job<'k> {
         let paired = (nth * 2 + 1).lt(self.args.get(|a| &a.tiles));
         let (mut higher, mut carry) = (nth * 2, paired.select(1, 0));
-        let [down, across] = [0, 1].map(|i| self.args.get(|a| &a.tiles_a_plane[i]));
-        let [channels, columns, rows] =
-            [self.context.args.get(|a| &a.channels), across, down].map(|count| {
-                let first;
-                (higher, first) = higher.div_rem(count);
-                let (second, wraps) = (first + carry, (first + carry).eq(count));
-                carry = wraps.select(1, 0);
-                [first, wraps.select(0, second)]
-            });
+        let [channels, columns, rows] = [0, 1, 2].map(|i| {
+            let count = self.args.field(|a| &a.counts[i]);
+            let first;
+            (higher, first) = divide(higher, count);
+            let (second, wraps) = (first + carry, (first + carry).eq(count.get(|d| &d.by)));
+            carry = wraps.select(1, 0);
+            [first, wraps.select(0, second)]
+        });
         let origin = |nth: Val<'k, i32>, i: usize| {
             let (axis, advance) =
                 ([self.context.y, self.context.x][i], self.args.get(|a| &a.advance[i]));
             if !self.spec.dilated {
                 return nth * advance;
             }
-            let (nth, phase) = nth.div_rem(self.args.get(|a| &a.phases[i]));
+            let (nth, phase) = divide(nth, self.args.field(|a| &a.phases[i]));
             (nth * advance).mul_add(axis.get(|a| &a.dilation), phase * axis.get(|a| &a.stride))
         };
         let origins = [0, 1].map(|i| Pair { y: origin(rows[i], 0), x: origin(columns[i], 1) });

@@ -79,6 +79,7 @@ impl<'k> Kernel<'k> {
         };
 
         let (rows_read, rows_given) = self.rows_in_use(task);
+        k.when(!task.is(Pass::Rows), || k.take_turn());
         let rows_wanted = self.rows_to_invert(task, rows_given);
         let forward = || {
             let from_image = || {
@@ -169,11 +170,10 @@ impl<'k> Kernel<'k> {
                 &round.survey(&points.iter().flat_map(|point| point.parts()).collect::<Vec<_>>()),
             );
         }
-        let negative = task.record().offset(4 * Finding::Negative as usize).load();
         let job = task.job();
         self.list_output_rows(job, task.get(Note::FirstLine));
         self.k.barrier();
-        self.store_pixels(job, round, negative, None);
+        self.store_pixels(job, round, task.record(), None);
     }
 
     /// Columns times the spectrum. Only its left half is stored, column by column and with the first row repeated

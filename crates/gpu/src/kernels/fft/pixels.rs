@@ -8,6 +8,7 @@ use super::rounds::{Finding, Kind, Round, key, report};
 use super::{Job, Kernel};
 use crate::kernels::AxisArgs;
 use crate::kernels::arguments::{Plane, source};
+use crate::kernels::divisor::divide;
 use crate::kernels::element::store_raw;
 use crate::kernels::missing::renormalized;
 
@@ -107,7 +108,8 @@ impl<'k> Kernel<'k> {
         });
     }
 
-    /// Fills shared memory with the job's rows from `first_row` on, as `round` reads them, and reports on them.
+    /// Fills shared memory with the job's rows from `first_row` on, as `round` reads them, and reports on them. It
+    /// takes the kernel's turn only once it knows where they are.
     pub(super) fn load_pixels<T: Float>(
         self,
         job: Job<'k>,
@@ -124,7 +126,10 @@ impl<'k> Kernel<'k> {
         let (peak, sum, least, dropped) = (k.var(zero), k.var(zero), k.var(zero), k.var(0_u32));
         let inputs = job.planes.map(|plane| context.on_plane(plane).plane_of(|a| &a.input));
         let (gain, largest) = (round.gain(1), round.largest_kept());
-        self.for_batches(self.spec.network.points_a_thread / 2, |batches| {
+        // One wait for memory is quicker than two, where there are registers for it.
+        let network = self.spec.network;
+        let together = network.points_a_thread >> usize::from(network.fills_registers());
+        self.for_batches(together, |batches| {
             let read = |pixel: Val<'k, i32>, column: Column<'k>, row: Val<'k, i32>| {
                 if !self.spec.constant {
                     return self.spec.types.load::<T>(column.at(row));
@@ -134,13 +139,16 @@ impl<'k> Kernel<'k> {
                 (row | pixel).ge(0).select(value, context.args.field(|a| &a.cval).read_as::<T>())
             };
             let mut values = Vec::new();
-            for batch in batches {
+            for (nth, batch) in batches.into_iter().enumerate() {
                 let pixels =
                     job.origins.map(|origin| self.tile_source(context.x, origin.x, batch.column));
                 let columns = [0, 1].map(|tile| {
                     let pixel = if self.spec.constant { pixels[tile].max(0) } else { pixels[tile] };
                     Column::new(inputs[tile], pixel, job.channels[tile])
                 });
+                if nth == 0 {
+                    k.take_turn();
+                }
                 let point = |(slot, rows): (_, [_; 2])| {
                     (slot, [0, 1].map(|tile| read(pixels[tile], columns[tile], rows[tile])))
                 };
@@ -182,7 +190,8 @@ impl<'k> Kernel<'k> {
             (Finding::InputPeak, key(peak.get())),
             (Finding::InputMean, key(mean)),
         ];
-        report(k, findings, &words[..if self.spec.sampled.is_some() { 4 } else { 1 }]);
+        let end = if self.spec.sampled.is_some() { words.len() } else { 1 };
+        report(k, findings, &words[usize::from(!self.spec.watches_signs)..end]);
     }
 
     /// The output that a tile's `nth` position along an axis gives, or -1.
@@ -198,15 +207,12 @@ impl<'k> Kernel<'k> {
         } else {
             (self.context.x, job.origins[tile].x)
         };
-        let (stride, output) =
-            (axis.get(|a| &a.stride), self.k.var(self.position(axis, origin, nth)));
-        self.k.when(stride.ne(1), || {
-            let (quotient, remainder) = output.get().div_rem(stride);
-            output.set(remainder.eq(0).select(quotient, -1));
-        });
-        let advance = self.args.get(|a| &a.advance[usize::from(!vertical)]);
-        let valid = nth.lt(advance) & output.get().lt(axis.get(|a| &a.outputs));
-        if tile == 0 { valid } else { valid & job.paired }.select(output.get(), -1)
+        let i = usize::from(!vertical);
+        let (output, between) =
+            divide(self.position(axis, origin, nth), self.args.field(|a| &a.strides[i]));
+        let advance = self.args.get(|a| &a.advance[i]);
+        let valid = nth.lt(advance) & between.eq(0) & output.lt(axis.get(|a| &a.outputs));
+        if tile == 0 { valid } else { valid & job.paired }.select(output, -1)
     }
 
     /// Lists the rows for [`store_pixels`](Self::store_pixels).
@@ -220,13 +226,17 @@ impl<'k> Kernel<'k> {
         self,
         job: Job<'k>,
         round: Round<'k, T>,
-        negative: Val<'k, u32>,
+        findings: Ptr<'k, impl Space>,
         again: Option<Val<'k, bool>>,
     ) {
         let (k, spec, context) = (self.k, self.spec, self.context);
         let factor =
             round.on_values().select(self.real::<T>(|a| &a.magnitude), self.real(|a| &a.taps))
                 * round.gain(-1);
+        let negative: Val<u32> = match spec.watches_signs {
+            true => findings.offset(4 * Finding::Negative as usize).load(),
+            false => k.constant(0),
+        };
         let floor = (round.on_values() & negative.eq(0))
             .select(self.real(|a| &a.floor), T::nearest(f64::NEG_INFINITY));
         let apart = spec.sampled.is_some() && !spec.keeps_in_output();

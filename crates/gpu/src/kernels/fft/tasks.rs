@@ -4,12 +4,16 @@
 //! A *sweep* is one round of every job. It takes a few jobs at a time, one in each *slot* of the table, through the
 //! three passes, a few lines a task, and ends with a decision for each job. A task waits only for tasks with lower
 //! numbers, which some block already has, so this ends however few blocks are resident.
+//!
+//! Waiting for a task takes longer than waiting for a kernel. So a few jobs that need one round have a launch for each
+//! pass instead, with a block for each task.
 
 use faltung_ptx::{Float, Global, Ptr, Shared, Val, Var};
 
 use super::Kernel;
 use super::rounds::{FINDINGS, Kind, ROUND, Round};
 use crate::kernels::WARP;
+use crate::kernels::divisor::divide;
 
 /// The words in each record of the state, which starts as zeros: two records for the launch, one for each slot,
 /// and one for each job.
@@ -63,7 +67,9 @@ impl<'k> Task<'k> {
 
     /// The job's record, which starts with its findings.
     pub fn record(self) -> Ptr<'k, Global> {
-        self.kernel.record(self.get(Note::Job) + self.kernel.args.get(|a| &a.slots) + 2).uncached()
+        self.kernel
+            .record(self.get(Note::Job) + self.kernel.args.get(|a| &a.slots.by) + 2)
+            .uncached()
     }
 
     pub fn job(self) -> super::Job<'k> {
@@ -89,20 +95,19 @@ impl<'k> Task<'k> {
 
     fn describe(self, number: Val<'k, i32>) {
         let Kernel { args, spec, .. } = self.kernel;
-        let (jobs, slots) = (args.get(|a| &a.jobs), args.get(|a| &a.slots));
+        let (jobs, slots) = (args.get(|a| &a.jobs), args.get(|a| &a.slots.by));
+        let by_slots = |dividend| divide(dividend, args.field(|a| &a.slots));
         let tasks = 1 << (spec.network.bits.x - spec.network.bits.y);
         let working = jobs * (3 * tasks);
-        let (sweep, nth) =
-            number.div_rem(if spec.sampled.is_some() { working + jobs } else { working });
+        let (sweep, nth) = divide(number, args.field(|a| &a.sweep));
         let deciding = nth.ge(working);
         let (turn, line_group) = nth.div_rem(tasks);
-        let (batch, turn) = deciding.select((nth - working) * 3, turn).div_rem(slots * 3);
-        let (pass, slot) = turn.div_rem(slots.min(jobs - batch * slots));
-        let (pass, slot) = (
-            deciding.select(Pass::Decision as i32, pass),
-            deciding.select(turn.div_rem(3).0, slot),
-        );
-        let earlier_uses = sweep.mul_add((jobs - slot + slots - 1).div_rem(slots).0, batch);
+        let (batch, decided_slot) = by_slots(deciding.select(nth - working, turn.div_rem(3).0));
+        let (turn, is_last) = (turn - batch * slots * 3, (jobs - batch * slots).le(slots));
+        let [usual, last] = [by_slots(turn), divide(turn, args.field(|a| &a.last_slots))];
+        let pass = deciding.select(Pass::Decision as i32, is_last.select(last.0, usual.0));
+        let slot = deciding.select(decided_slot, is_last.select(last.1, usual.1));
+        let earlier_uses = sweep.mul_add(by_slots(jobs - slot + slots - 1).0, batch);
         self.set(Note::Pass, pass);
         self.set(Note::Job, batch.mul_add(slots, slot));
         self.set(Note::Slot, slot);
@@ -169,13 +174,22 @@ impl<'k> Kernel<'k> {
         // Two warps keep the books, so that their waits overlap each other and the work.
         let (reporter, drawer) = (|| k.thread().eq(0), || k.thread().eq(WARP as i32));
         let (number, unreported_slot) = (k.var(0), k.var(-1));
+        let first_task = || match self.spec.sampled {
+            Some(_) => k.constant(-1),
+            None => self.args.get(|a| &a.first_task),
+        };
+        let draws = || first_task().lt(0);
+        k.when(draws(), || k.take_turn());
         k.do_while(|| {
-            k.when(drawer(), || number.set(self.record(k.constant(0)).draw_number()));
+            number.set(first_task() + self.context.block_x);
+            k.when(drawer() & draws(), || number.set(self.record(k.constant(0)).draw_number()));
             k.barrier();
             k.when(drawer(), || {
                 task.describe(number.get());
-                task.set(Note::Ready, task.poll().select(1, 0));
+                task.set(Note::Ready, k.constant(1));
+                k.when(draws(), || task.set(Note::Ready, task.poll().select(1, 0)));
             });
+            k.wait_for_copies();
             k.barrier();
             k.when(reporter() & unreported_slot.get().ge(0), || {
                 self.record(unreported_slot.get() + 2).add_release(1)
@@ -191,7 +205,7 @@ impl<'k> Kernel<'k> {
                 k.either(task.is(Pass::Decision), || task.decide::<T>(), working);
                 unreported_slot.set(task.is(Pass::Decision).select(-1, task.get(Note::Slot)));
             });
-            more
+            more & draws()
         });
     }
 }

@@ -1,6 +1,6 @@
 //! Some consecutive outputs of a sum of one-dimensional correlations, with the taps in shared memory.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 
 use faltung_ptx::{Builder, Number, Ptr, Shared, Val, Var};
@@ -69,6 +69,15 @@ impl Sums {
     /// The distance from the first output's window to the last one's.
     pub(crate) const fn spread(&self) -> usize {
         (self.outputs - 1) * self.step
+    }
+
+    /// The line and the place of each input that unrolled sums read.
+    pub(crate) fn inputs(&self) -> Vec<(usize, usize)> {
+        let Taps::Unrolled(used) = &self.taps else { return Vec::new() };
+        let taps = (0..used.len()).filter(|&tap| used[tap]);
+        let reads =
+            |tap| (0..self.outputs).map(move |o| (tap / self.len, o * self.step + tap % self.len));
+        taps.flat_map(reads).collect::<BTreeSet<_>>().into_iter().collect()
     }
 
     /// One line alone, or any line if they share their code.

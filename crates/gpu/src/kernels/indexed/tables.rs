@@ -6,32 +6,7 @@ use faltung_ptx::{Parameter, Val};
 use super::Block;
 use crate::kernels::AxisArgs;
 use crate::kernels::arguments::source;
-
-/// Division by one multiplication. It is exact while the dividend times the divisor is at most 2^31.
-#[derive(Debug, Clone, Copy, Default, Pod, Zeroable)]
-#[repr(C)]
-pub(crate) struct Divisor {
-    pub by: i32,
-    reciprocal: u32,
-}
-
-impl Divisor {
-    /// `None` unless it is exact for all dividends under `end`.
-    pub(crate) fn new(by: usize, end: usize) -> Option<Self> {
-        let reciprocal = (1_usize << 31).div_ceil(by) as u32;
-        (end.saturating_mul(by) <= 1 << 31).then_some(Self { by: by as i32, reciprocal })
-    }
-}
-
-/// The quotient and the remainder.
-pub(super) fn divide<'k>(
-    dividend: Val<'k, i32>,
-    divisor: Parameter<'k, Divisor>,
-) -> (Val<'k, i32>, Val<'k, i32>) {
-    let doubled = (dividend * 2).reinterpret::<u32>();
-    let quotient = doubled.mul_high(divisor.get(|d| &d.reciprocal)).reinterpret::<i32>();
-    (quotient, dividend - quotient * divisor.get(|d| &d.by))
-}
+use crate::kernels::divisor::{Divisor, divide};
 
 /// How the phases of an axis are shared among blocks.
 #[derive(Debug, Clone, Copy, Default, Pod, Zeroable)]
@@ -58,65 +33,61 @@ fn sample<'k>(
     source(axis, position.min(axis.get(|a| &a.end) - 1))
 }
 
-/// A block's rows of output.
-#[derive(Clone, Copy)]
-pub(super) struct Rows<'k> {
-    /// From its first to the image's last of that phase.
-    pub count: Val<'k, i32>,
-    pub step_bytes: Val<'k, i32>,
-}
-
 impl<'k> Block<'k> {
-    /// Lists the source of each row, the address in row 0 of each column of input, and the address of each column's
-    /// first output or 0.
+    /// Lists the source of each row, and the address in row 0 of each column of input. The table of outputs starts with
+    /// the number of rows that are left in the phase, and lists the address of each column's first output or 0.
     ///
     /// In place of the constant border stands the first row or column. Such a column's address has its top bit set,
     /// and such a row is negative in a second list.
-    pub(super) fn fill_tables(self) -> Rows<'k> {
+    pub(super) fn fill_tables(self) {
         let Self { context, args, spec, .. } = self;
         let (y, x) = (args.field(|a| &a.y), args.field(|a| &a.x));
         let (row_phases, column_phases) = (y.get(|y| &y.phases), x.get(|x| &x.phases));
-        let (down, phase) = divide(context.block_y, y.field(|y| &y.interleaved));
-        let first_row = (down * y.get(|y| &y.outputs)).mul_add(row_phases, phase);
+        let first_row = || {
+            let (down, phase) = divide(context.block_y, y.field(|y| &y.interleaved));
+            (down * y.get(|y| &y.outputs)).mul_add(row_phases, phase)
+        };
         let rows = args.get(|a| &a.rows);
         self.share_from(2, rows, |nth| {
-            let row = sample(context.y, row_phases, first_row, (nth, spec.down.step));
-            let entry = self.part(|a| &a.row_table) + nth * 4;
+            let row = sample(context.y, row_phases, first_row(), (nth, spec.down.step));
+            let entry = self.row_table() + nth * 4;
             entry.store(row.max(0));
             if spec.constant {
                 (entry + rows * 4).store(row);
             }
         });
 
-        let (across, group) = divide(context.block_x, x.field(|x| &x.interleaved));
-        let first_pixel = across * x.get(|x| &x.outputs) * column_phases;
-        let (sequences, side_by_side) =
-            (args.get(|a| &a.sequences), args.field(|a| &a.tile_sequences));
         // A column's place in its sequence, that sequence's first output and channel, and whether there is one.
         let locate = |column| {
+            let (across, group) = divide(context.block_x, x.field(|x| &x.interleaved));
+            let first_pixel = across * x.get(|x| &x.outputs) * column_phases;
+            let (sequences, side_by_side) =
+                (args.get(|a| &a.sequences), args.field(|a| &a.tile_sequences));
             let (nth, sequence) = divide(column, side_by_side);
             let sequence = group.mul_add(side_by_side.get(|d| &d.by), sequence);
             let (phase, channel) = divide(sequence.min(sequences - 1), args.field(|a| &a.channels));
             (nth, first_pixel + phase, channel, sequence.lt(sequences))
         };
-        let (input, output) = (context.plane_of(|a| &a.input), context.plane_of(|a| &a.output));
         self.share_from(0, args.get(|a| &a.input_columns.by), |column| {
-            let (nth, first, channel, _) = locate(column);
+            let (input, (nth, first, channel, _)) =
+                (context.plane_of(|a| &a.input), locate(column));
             let pixel = sample(context.x, column_phases, first, (nth, spec.step_across));
             let address = (input.origin + input.across(pixel.max(0), channel)).address();
             let marked = address | pixel.ge(0).select(0, 1 << 63);
             (self.part(|a| &a.input_table) + column * 8).store(marked);
         });
         self.share_from(1, args.get(|a| &a.output_columns.by), |column| {
+            let (output, first_row) = (context.plane_of(|a| &a.output), first_row());
             let (nth, first, channel, exists) = locate(column);
             let pixel = nth.mul_add(column_phases, first);
             let address = (output.row(first_row) + output.across(pixel, channel)).address();
             let exists = exists & pixel.lt(context.x.get(|x| &x.outputs));
-            (self.part(|a| &a.output_table) + column * 8).store(exists.select(address, 0));
+            let table = self.part(|a| &a.output_table);
+            (table + column * 8).offset(8).store(exists.select(address, 0));
+            let (left, in_use) =
+                (context.y.get(|y| &y.outputs) - first_row, y.field(|y| &y.interleaved));
+            let count = divide(left + in_use.get(|d| &d.by) - 1, in_use).0;
+            self.k.when(column.eq(0), || table.store(count));
         });
-        let (left, in_use) =
-            (context.y.get(|y| &y.outputs) - first_row, y.field(|y| &y.interleaved));
-        let count = divide(left + in_use.get(|d| &d.by) - 1, in_use).0;
-        Rows { count, step_bytes: output.pitch().convert::<i32>() * row_phases }
     }
 }

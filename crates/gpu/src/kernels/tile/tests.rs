@@ -29,7 +29,6 @@ impl Trial {
     fn ptx(&self, gpu: &Gpu) -> String {
         let (tile, (rows, columns), size) = (self.tile, self.size(), self.tile.dtype.size() as i32);
         let k = Builder::new("dump", self.threads, gpu.target().arch);
-        k.take_turn();
         let context = Context::new(&k);
         let (row, element) =
             (context.block_y * self.spacing.0 as i32, context.block_x * self.spacing.1 as i32);

@@ -8,7 +8,7 @@ use faltung_core::{Axis, Border, DType, Kernel, Layout, Pair, Shape};
 use super::phases::Phased;
 use super::{Buffer, Operand, Pass, Schedule, Scheduler, Step};
 use crate::constants::Contents;
-use crate::kernels::{Fft, FftArgs, Network, STATE_WORDS, Spec, encode};
+use crate::kernels::{Divisor, Fft, FftArgs, Network, STATE_WORDS, Spec, encode};
 use crate::spectra::Spectra;
 
 /// The threads that a multiprocessor has registers for.
@@ -28,6 +28,8 @@ struct Transformed<'a> {
     original: (Operand, f64),
     /// How many spectra its rounds can need.
     spectra: usize,
+    /// Whether no weight is negative.
+    positive: bool,
 }
 
 /// A choice of tiles.
@@ -38,6 +40,8 @@ struct Tiling {
     /// Jobs in all, and in global memory at a time.
     jobs: usize,
     slots: usize,
+    /// Whether each pass has a launch of its own.
+    is_stepwise: bool,
     seconds: f64,
 }
 
@@ -103,7 +107,7 @@ impl Scheduler<'_> {
         } else {
             3
         };
-        let transformed = Transformed { pass, kernel, guard, original, spectra };
+        let transformed = Transformed { pass, kernel, guard, original, spectra, positive };
 
         let along = Pair { y: pass.y.taps > 1, x: pass.x.taps > 1 };
         let per_thread = [32, 16, 8].into_iter().filter(|points| points * pass.sums.size() <= 128);
@@ -122,21 +126,20 @@ impl Scheduler<'_> {
             (fused.chain(in_passes))
                 .filter_map(|(network, passes)| self.tiling(transformed, network, passes))
         });
-        self.launches(
-            transformed,
-            tilings.min_by(|a, b| a.seconds.total_cmp(&b.seconds))?,
-            positive,
-        )
+        self.launches(transformed, tilings.min_by(|a, b| a.seconds.total_cmp(&b.seconds))?)
     }
 
     fn tiling(self, transformed: Transformed, network: Network, passes: bool) -> Option<Tiling> {
-        let Transformed { pass, guard, original, .. } = transformed;
+        let Transformed { pass, guard, original, positive, .. } = transformed;
+        let constant = pass.y.reads_cval() || pass.x.reads_cval();
+        let is_signed = pass.input.layout.dtype().range().0 < 0.0 || constant && pass.cval < 0.0;
         let spec = Fft {
             types: pass.types(),
             network,
             passes,
             sampled: (!guard.tame).then(|| original.0.layout.dtype()),
-            constant: pass.y.reads_cval() || pass.x.reads_cval(),
+            constant,
+            watches_signs: positive && is_signed,
             dilated: pass.y.dilation > 1 || pass.x.dilation > 1,
             exact: self.recipe.exact,
             renormalizes: false,
@@ -185,19 +188,22 @@ impl Scheduler<'_> {
             true => (tasks_a_pass * jobs, blocks.min(slots * tasks_a_pass)),
         };
         let over_budget = if passes && room == 0 { 10.0 } else { 1.0 };
-        let seconds = over_budget * cost::seconds(self.target, &pass, &spec, tasks, at_once);
-        Some(Tiling { spec, advance, tiles, jobs, slots, seconds })
+        let is_stepwise = passes && guard.tame && tasks <= at_once;
+        let tiling = Tiling { spec, advance, tiles, jobs, slots, is_stepwise, seconds: 0.0 };
+        let seconds = over_budget * cost::seconds(self.target, &pass, &tiling, tasks, at_once);
+        Some(Tiling { seconds, ..tiling })
     }
 
-    fn launches(
-        self,
-        transformed: Transformed,
-        tiling: Tiling,
-        positive: bool,
-    ) -> Option<Schedule> {
-        let Transformed { pass, kernel, guard, original: (original, earlier_gain), spectra: count } =
-            transformed;
-        let Tiling { spec, advance, tiles, jobs, slots, seconds } = tiling;
+    fn launches(self, transformed: Transformed, tiling: Tiling) -> Option<Schedule> {
+        let Transformed {
+            pass,
+            kernel,
+            guard,
+            original: (original, earlier_gain),
+            spectra: count,
+            positive,
+        } = transformed;
+        let Tiling { spec, advance, tiles, jobs, slots, is_stepwise, seconds } = tiling;
         let (network, shape) = (spec.network, original.layout.shape());
         let len =
             |bits: usize, transformed: bool| if transformed || spec.passes { 1 << bits } else { 1 };
@@ -207,6 +213,7 @@ impl Scheduler<'_> {
         };
         let spectra = Spectra { network, len, half: spec.passes, count, kernel: kernel.clone() };
 
+        let tasks = jobs << (spec.tile_bits().y - network.bits.y);
         let real = |value| u64::from_le_bytes(encode(pass.sums, value));
         let args = FftArgs {
             magnitude: real(kernel.magnitude()),
@@ -218,11 +225,15 @@ impl Scheduler<'_> {
             spectra: [0, 1, 2].map(|nth| spectra.offset(nth.min(count - 1)) as i64),
             sampled: [shape.planes, shape.height, shape.width].map(|side| side as u32),
             advance: [advance.y as i32, advance.x as i32],
-            tiles_a_plane: [tiles.y as i32, tiles.x as i32],
+            counts: [shape.channels, tiles.x, tiles.y].map(Divisor::new),
             tiles: (tiles.y * tiles.x * shape.planes * shape.channels) as i32,
             jobs: if spec.passes { jobs as i32 } else { 0 },
-            slots: slots as i32,
-            phases: [pass.y, pass.x].map(|axis| Phased::new(axis).in_use() as i32),
+            slots: Divisor::new(slots),
+            last_slots: Divisor::new((jobs - 1) % slots + 1),
+            sweep: Divisor::new(3 * tasks + if spec.sampled.is_some() { jobs } else { 0 }),
+            phases: [pass.y, pass.x].map(|axis| Divisor::new(Phased::new(axis).in_use())),
+            strides: [pass.y, pass.x].map(|axis| Divisor::new(axis.stride)),
+            first_task: -1,
         };
         let apart = spec.sampled.is_some() && !spec.keeps_in_output();
         let layout = Layout::planar(pass.sums, pass.output.layout.shape()).ok()?;
@@ -247,12 +258,22 @@ impl Scheduler<'_> {
             Shape::new(1, (2 + slots + jobs) * STATE_WORDS),
         )
         .ok()?;
-        let tasks = jobs << (network.bits.x - network.bits.y);
         let blocks = self.target.multiprocessors * (RESIDENT_THREADS / network.threads());
         (step.table, step.state) =
             (Operand::scratch(Buffer::Table, pass.sums, tile).ok(), Some(state));
         step.grid = [blocks.min(tasks), 1, 1];
-        Some(self.zeros(state)?.then(step.into()))
+        if !is_stepwise {
+            return Some(self.zeros(state)?.then(step.into()));
+        }
+
+        // Of the state, only the signs are then needed.
+        step.state = step.state.filter(|_| spec.watches_signs);
+        let clearing = if spec.watches_signs { self.zeros(state)? } else { Schedule::default() };
+        let steps = [0, 1, 2].map(|pass| {
+            let args = FftArgs { first_task: (pass * tasks) as i32, ..args };
+            Step { taps: bytemuck::bytes_of(&args).into(), seconds: seconds / 3.0, ..step.clone() }
+        });
+        Some(clearing.then(Schedule { steps: steps.into() }))
     }
 
     /// Clears an array, by padding an empty one.

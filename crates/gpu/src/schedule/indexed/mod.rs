@@ -1,13 +1,15 @@
-//! Schedules for the kernel that loads through tables: the shape of its tiles, and of each thread's patch.
+//! Schedules for the kernel that loads through tables: what it sums, and the shape of each thread's patch.
 
 mod cost;
+mod tiles;
 
 use faltung_core::{DType, Pair, Term};
 
 use super::phases::Phased;
 use super::{Pass, Schedule, Scheduler, Step};
 use crate::constants::Contents;
-use crate::kernels::{CHUNK, Divisor, Indexed, IndexedArgs, IndexedAxis, Spec, Sums, Taps};
+use crate::kernels::{CHUNK, Indexed, Spec, Sums, Taps, Types};
+use tiles::best_tiling;
 
 /// The most products that are unrolled without their zero taps, and the most in the body of a loop.
 const UNROLLED_PRODUCTS: usize = 1400;
@@ -16,50 +18,24 @@ const LONGEST_PIECE: usize = 64;
 /// Up to so many equal taps, sharing their sums saves nothing.
 const LEAST_UNIFORM: usize = 4;
 /// The outputs of a thread's patch in each pass. Odd numbers across keep neighbouring patches in different banks.
-const PATCHES: [Pair<usize>; 4] =
-    [Pair { y: 2, x: 1 }, Pair { y: 4, x: 3 }, Pair { y: 8, x: 5 }, Pair { y: 16, x: 7 }];
+/// A single output does not repay staging.
+const PATCHES: [Pair<usize>; 5] = [
+    Pair { y: 1, x: 1 },
+    Pair { y: 2, x: 1 },
+    Pair { y: 4, x: 3 },
+    Pair { y: 8, x: 5 },
+    Pair { y: 16, x: 7 },
+];
+/// The most that a thread can have in the largest block.
+const REGISTERS: usize = (1 << 16) / Indexed::MOST_THREADS;
 
-impl Phased {
-    /// The samples from one output to the next, without those that neither reads.
-    fn kept_step(self) -> usize {
-        self.step.min(self.axis.taps)
-    }
-
-    fn samples(self, outputs: usize) -> usize {
-        (outputs - 1) * self.kept_step() + self.axis.taps
-    }
-
-    /// The fewest outputs, in whole patches, that need no more tiles than `most` does.
-    fn evened(self, most: usize, patch: usize) -> usize {
-        self.outputs.div_ceil(self.outputs.div_ceil(most.max(1))).next_multiple_of(patch)
-    }
-}
-
-/// A block's share of the work.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-struct Tiling {
-    /// Of one phase.
-    outputs: Pair<usize>,
-    sequences: usize,
-}
-
-/// A tiling's sizes.
-#[derive(Debug, Clone, Copy)]
-struct Sizes {
-    tiling: Tiling,
-    /// In a whole row.
-    sequences: usize,
-    batch: usize,
-    rows: usize,
-    input_columns: usize,
-    output_columns: usize,
-    vectors: usize,
-    tasks: [usize; 3],
-    pitch: usize,
-    /// The ends of the taps, of the three tables, of the tile and of the terms' sums.
-    ends: [usize; 6],
-    interleaved: Pair<usize>,
-    grid: Pair<usize>,
+/// What a kernel sums, before its patches are chosen. The fields are those of [`Indexed`].
+struct Lines<'a> {
+    types: Types,
+    rows: Vec<&'a [f64]>,
+    columns: Vec<&'a [f64]>,
+    impulse: Option<usize>,
+    is_staged: bool,
 }
 
 impl Scheduler<'_> {
@@ -70,43 +46,67 @@ impl Scheduler<'_> {
             return self.indexed_terms(pass, &[Term { column: vec![1.0], row: taps.into() }]);
         }
         (taps.len() * pass.sums.size() < self.target.shared_bytes).then_some(())?;
-        let columns: Vec<Vec<f64>> =
-            (0..width).map(|j| taps[j..].iter().step_by(width).copied().collect()).collect();
-        self.indexed(pass, &[], &columns.iter().map(Vec::as_slice).collect::<Vec<_>>())
+        let (pass, types, gain) = match pass.tile_dtype() == pass.input.layout.dtype() {
+            true => pass.weighted(taps),
+            false => (pass, pass.types(), 1.0),
+        };
+        let column = |j| taps[j..].iter().step_by(width).map(|tap| tap * gain).collect();
+        let columns: Vec<Vec<f64>> = (0..width).map(column).collect();
+        let [staged, unstaged] = [true, false].map(|is_staged| {
+            let columns = columns.iter().map(Vec::as_slice).collect();
+            self.indexed(pass, Lines { types, rows: Vec::new(), columns, impulse: None, is_staged })
+        });
+        Some(staged?.or_faster([unstaged]))
     }
 
     pub(super) fn indexed_terms(self, pass: Pass, terms: &[Term]) -> Option<Schedule> {
-        let (rows, columns): (Vec<_>, Vec<_>) =
+        let (mut rows, columns): (Vec<_>, Vec<_>) =
             terms.iter().map(|term| (&term.row[..], &term.column[..])).unzip();
-        self.indexed(pass, &rows, &columns)
+        let impulse = match rows[..] {
+            [_, .., last] if last.iter().filter(|&&tap| tap != 0.0).eq([&1.0]) => {
+                rows.pop();
+                last.iter().position(|&tap| tap != 0.0)
+            }
+            _ => None,
+        };
+        self.indexed(pass, Lines { types: pass.types(), rows, columns, impulse, is_staged: true })
     }
 
-    fn indexed(self, pass: Pass, rows: &[&[f64]], columns: &[&[f64]]) -> Option<Schedule> {
+    fn indexed(self, pass: Pass, lines: Lines) -> Option<Schedule> {
+        let Lines { types, impulse, is_staged, .. } = lines;
+        let (rows, columns) = (&lines.rows[..], &lines.columns[..]);
         let usable = pass.input.pitch_fits_32_bits() && !pass.input.layout.shape().is_empty();
         usable.then_some(())?;
         let axes = Pair { y: Phased::new(pass.y), x: Phased::new(pass.x) };
         let per_vector = CHUNK / pass.sums.size();
-        let best_with = |patch: Pair<usize>| {
+        let best_with = |&patch: &Pair<usize>| {
             let across = match rows {
                 [] => None,
                 _ => Some(self.sums(&pass, rows, axes.x.kept_step(), (patch.x, per_vector))?),
             };
+            let down = match is_staged {
+                true => self.sums(&pass, columns, axes.y.kept_step(), (patch.y, 1))?,
+                false => self.unstaged_sums(columns, axes.y.kept_step(), patch.y)?,
+            };
             let spec = Indexed {
-                types: pass.types(),
+                types,
                 constant: pass.y.reads_cval() || pass.x.reads_cval(),
-                batch: 0,
+                batch: is_staged.then_some(0),
                 across,
-                down: self.sums(&pass, columns, axes.y.kept_step(), (patch.y, 1))?,
+                down,
+                impulse,
                 step_across: axes.x.kept_step(),
             };
+            (spec.registers() <= REGISTERS).then_some(())?;
             let price = cost::Price::new(self.target, &pass, &spec);
             let ((threads, seconds), sizes) = best_tiling(&pass, &spec, axes, |sizes| {
                 (sizes.shared_bytes() <= self.target.shared_bytes).then(|| price.best(sizes))
             })?;
             Some((seconds, threads, Indexed { batch: sizes.batch, ..spec }, sizes))
         };
+        let patches = PATCHES[usize::from(is_staged)..].iter();
         let (seconds, threads, spec, sizes) =
-            PATCHES.into_iter().filter_map(best_with).min_by(|a, b| a.0.total_cmp(&b.0))?;
+            patches.filter_map(best_with).min_by(|a, b| a.0.total_cmp(&b.0))?;
 
         let padded = |line: &&[f64]| {
             let mut bytes = pass.encode_taps(line.iter().copied());
@@ -114,7 +114,7 @@ impl Scheduler<'_> {
             bytes
         };
         let taps: Vec<u8> = rows.iter().chain(columns).flat_map(padded).collect();
-        let mut parameter = bytemuck::bytes_of(&sizes.arguments(&pass, axes, threads)?).to_vec();
+        let mut parameter = bytemuck::bytes_of(&sizes.arguments(&pass, axes)?).to_vec();
         let constants = match spec.has_taps_in_parameter() {
             true => {
                 parameter.extend(taps);
@@ -123,8 +123,21 @@ impl Scheduler<'_> {
             false => Some(Contents::Bytes(taps)),
         };
         let step = Step::new(Spec::Indexed(spec), pass, sizes.grid.x, sizes.grid.y);
-        let shared_bytes = sizes.shared_bytes();
-        Some(Step { taps: parameter, constants, threads, shared_bytes, seconds, ..step }.into())
+        let (shared_bytes, is_light) = (sizes.shared_bytes(), sizes.is_light(self.target));
+        Some(
+            Step { taps: parameter, constants, threads, shared_bytes, is_light, seconds, ..step }
+                .into(),
+        )
+    }
+
+    /// The sums of a thread that reads its own samples.
+    fn unstaged_sums(self, lines: &[&[f64]], step: usize, outputs: usize) -> Option<Sums> {
+        let len = lines[0].len();
+        (lines.len() * len < REGISTERS).then_some(())?;
+        let used: Vec<_> = lines.iter().copied().flatten().map(|&tap| tap != 0.0).collect();
+        (self.recipe.run_length(used.len()) >= used.len()).then_some(())?;
+        let (piece, taps) = ((len + 1).next_multiple_of(4), Taps::Unrolled(used));
+        Some(Sums { lines: lines.len(), len, step, outputs, piece, two_levels: false, taps })
     }
 
     /// One pass over these lines of taps, for patches of so many outputs that are each so many values wide.
@@ -165,152 +178,5 @@ impl Scheduler<'_> {
         // Wider patches of `f64` have too few registers.
         (pass.sums != DType::F64 || outputs <= 8).then_some(())?;
         Some(Sums { lines: lines.len(), len, step, outputs, piece, two_levels, taps })
-    }
-}
-
-/// The sequences that a row is made of.
-fn sequences(pass: &Pass, x: Phased) -> usize {
-    x.in_use() * pass.channels()
-}
-
-/// Improves a tile's height, its width and its sequences in turn, which is far quicker than trying all together.
-fn best_tiling(
-    pass: &Pass,
-    spec: &Indexed,
-    axes: Pair<Phased>,
-    price: impl Fn(&Sizes) -> Option<(usize, f64)>,
-) -> Option<((usize, f64), Sizes)> {
-    const CHOICES: [&[usize]; 3] =
-        [&[1, 2, 3, 4, 6, 8, 12, 16], &[16, 32, 48, 64, 96, 128, 192, 256], &[1, 4, 8, 16, 32]];
-    let (all, across) =
-        (sequences(pass, axes.x), spec.across.as_ref().map_or(1, |sums| sums.outputs));
-    let tiling = |[patches, elements, most]: [usize; 3]| {
-        let sequences = all.div_ceil(all.div_ceil(most));
-        let y = axes.y.evened(patches * spec.down.outputs, spec.down.outputs);
-        let x = axes.x.evened((elements / sequences / across * across).max(across), across);
-        Tiling { outputs: Pair { y, x }, sequences }
-    };
-    let improved = |(mut chosen, order): ([usize; 3], [usize; 3])| {
-        let mut best = None::<((usize, f64), Sizes)>;
-        for dimension in order.into_iter().cycle().take(5) {
-            let mut last = best.map(|(_, sizes)| sizes.tiling);
-            for &choice in CHOICES[dimension] {
-                let mut tried = chosen;
-                tried[dimension] = choice;
-                let tiling = tiling(tried);
-                if last.replace(tiling) == Some(tiling) {
-                    continue;
-                }
-                let sizes = Sizes::new(pass, spec, axes, tiling);
-                if let Some(priced) =
-                    price(&sizes).filter(|new| best.is_none_or(|(old, _)| new.1 < old.1))
-                {
-                    (chosen, best) = (tried, Some((priced, sizes)));
-                }
-            }
-            if best.is_none() {
-                chosen[dimension] = CHOICES[dimension][0];
-            }
-        }
-        best
-    };
-    let starts = [([4, 64, 8], [2, 0, 1]), ([12, 32, 4], [1, 0, 2])];
-    starts.into_iter().filter_map(improved).min_by(|a, b| a.0.1.total_cmp(&b.0.1))
-}
-
-impl Sizes {
-    fn new(pass: &Pass, spec: &Indexed, axes: Pair<Phased>, tiling: Tiling) -> Self {
-        let (Tiling { outputs, sequences: side_by_side, .. }, size) = (tiling, pass.sums.size());
-        let samples = axes.y.samples(outputs.y);
-        // Longer batches keep more loads in flight, but only where they add few rows and leave enough tasks.
-        let batch = if samples > 40 || (25..=32).contains(&samples) { 16 } else { 8 };
-        let (rows, vectors) = (samples.next_multiple_of(batch), (samples * size).div_ceil(CHUNK));
-        let (input_columns, output_columns) =
-            (axes.x.samples(outputs.x) * side_by_side, outputs.x * side_by_side);
-        let pitch = rows * size + CHUNK;
-        let (terms, patches) =
-            spec.across.as_ref().map_or((0, 0), |sums| (sums.lines, output_columns / sums.outputs));
-        let parts = [
-            spec.tap_bytes(),
-            (4 * rows) << usize::from(spec.constant),
-            8 * input_columns,
-            8 * output_columns,
-            input_columns * pitch,
-            terms * output_columns * pitch,
-        ];
-        let mut end = 0;
-        let interleaved =
-            Pair { y: axes.y.in_use(), x: sequences(pass, axes.x).div_ceil(side_by_side) };
-        Self {
-            tiling,
-            sequences: sequences(pass, axes.x),
-            batch,
-            rows,
-            input_columns,
-            output_columns,
-            vectors,
-            tasks: [
-                rows / batch * input_columns,
-                vectors * patches,
-                outputs.y / spec.down.outputs * output_columns,
-            ],
-            pitch,
-            ends: parts.map(|bytes| {
-                end += bytes.next_multiple_of(CHUNK);
-                end
-            }),
-            interleaved,
-            grid: Pair {
-                y: interleaved.y * axes.y.outputs.div_ceil(outputs.y),
-                x: interleaved.x * axes.x.outputs.div_ceil(outputs.x),
-            },
-        }
-    }
-
-    const fn shared_bytes(&self) -> usize {
-        self.ends[5]
-    }
-
-    fn arguments(&self, pass: &Pass, axes: Pair<Phased>, threads: usize) -> Option<IndexedArgs> {
-        let Self { tiling, input_columns, output_columns, tasks, ends, interleaved, grid, .. } =
-            *self;
-        let output = pass.output.layout;
-        let row_bytes = output.strides().row.unsigned_abs() * output.dtype().size();
-        i32::try_from(row_bytes.saturating_mul(axes.y.phases)).ok()?;
-        let fits = |axis: Phased, samples: usize| {
-            axis.fits(samples.saturating_mul(axis.step.div_ceil(axis.kept_step())))
-        };
-        (fits(axes.y, self.rows) && fits(axes.x, input_columns)).then_some(())?;
-        let axis = |phased: Phased, outputs: usize, interleaved, blocks| {
-            let interleaved = Divisor::new(interleaved, blocks)?;
-            Some(IndexedAxis { phases: phased.phases as i32, outputs: outputs as i32, interleaved })
-        };
-        let all = self.sequences;
-        let [row_table, input_table, output_table, tile, between, _] = ends.map(|end| end as i32);
-        Some(IndexedArgs {
-            y: axis(
-                axes.y,
-                tiling.outputs.y,
-                interleaved.y,
-                grid.y.max(pass.y.output + interleaved.y),
-            )?,
-            x: axis(axes.x, tiling.outputs.x, interleaved.x, grid.x)?,
-            channels: Divisor::new(pass.channels(), all)?,
-            sequences: all as i32,
-            threads: threads as i32,
-            tile_sequences: Divisor::new(tiling.sequences, input_columns)?,
-            input_columns: Divisor::new(input_columns, tasks[0])?,
-            output_columns: Divisor::new(output_columns, tasks[2])?,
-            vectors: Divisor::new(self.vectors, tasks[1])?,
-            tasks: tasks.map(|tasks| tasks as i32),
-            pitch: self.pitch as i32,
-            row_table,
-            input_table,
-            output_table,
-            tile,
-            between,
-            rows: self.rows as i32,
-            unused: [0; 2],
-        })
     }
 }
