@@ -3,13 +3,15 @@
 use super::schedule::Schedule;
 use super::shape::Cut;
 use super::stages::radices;
-use crate::grid::Grid;
+use crate::grid::{self, Grid};
 use crate::scratch::LINE;
 
 /// The bytes that stay in a core's first cache, in its second, and in the common one.
 const NEAREST: f64 = 40e3;
 const NEAR: f64 = 700e3;
 const FAR: f64 = 12e6;
+/// The rates for gathering and scattering allow for elements that lie up to so many bytes apart.
+const NARROW_STEP: usize = 16;
 
 /// A tiling must not depend on the thread count, so it is chosen for one core and for these.
 const TWO_CORES: Cores = Cores { count: 2, weight: 0.4, seconds: 12e-6 };
@@ -143,6 +145,17 @@ impl Model<'_> {
         let statistics = if self.tame { 0.0 } else { 1.4 * vectors(read) + 80.0 * groups };
         let bytes = read * input.dtype.size() as f64 + written * output.dtype.size() as f64;
         let misses = 1.1 * bytes / LINE as f64 + 13.0 * (rows_read + rows_written);
-        copies + statistics + 32.0 * y.size as f64 + misses * beyond(tiles as f64 * bytes, FAR)
+        // A tile that takes one of many channels, or one phase of a dilation, moves whole cache lines for a few bytes.
+        let unused = |side: grid::Side| {
+            let step = side.column.unsigned_abs().saturating_mul(x.cut.phases) / (channels / parts);
+            if side.dense { step.min(LINE).saturating_sub(NARROW_STEP) as f64 } else { 0.0 }
+        };
+        let wasted = 2.6 * (read * unused(input) + written * unused(output)) / LINE as f64;
+        let all = tiles as f64 * bytes;
+        copies
+            + statistics
+            + 32.0 * y.size as f64
+            + misses * beyond(all, FAR)
+            + wasted * beyond(all, 3.0 * NEAR)
     }
 }
