@@ -45,6 +45,8 @@ const WAVE_CYCLES: f64 = 410.0;
 const TAIL: f64 = 0.23;
 /// Where only some of a kernel's blocks fit beside the one before it, the others pile up where that ends first.
 const PILING: f64 = 0.16;
+/// The share that each further task of a thread adds to an unstaged kernel.
+const UNSTAGED_TURN: f64 = 0.02;
 
 const LANES: usize = 128;
 
@@ -160,7 +162,9 @@ impl<'a> Price<'a> {
                 _ if resident < 2 * each => PILING * work * (resident - each) as f64 / each as f64,
                 _ => 0.0,
             };
-            let working = LAUNCH_SECONDS + (work + late) / INSTRUCTION_RATE;
+            let turns = sizes.batch.map_or(sizes.tasks[2].div_ceil(threads) - 1, |_| 0);
+            let working = (LAUNCH_SECONDS + (work + late) / INSTRUCTION_RATE)
+                * UNSTAGED_TURN.mul_add(turns as f64, 1.0);
             if sizes.is_light(target) {
                 return (threads, (working + LIGHT_START_SECONDS).powi(6));
             }
