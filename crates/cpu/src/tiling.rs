@@ -46,8 +46,8 @@ const START_SECONDS: f64 = 300e-9;
 /// So planes that take less than this go several to a tile.
 const LEAST_SECONDS: f64 = 1.5e-6;
 /// A tile that goes to another thread than in the last run takes its output along from cache to cache, which can cost
-/// many times its sums. So work of up to this much is claimed at once, and a short run is shared in fixed parts.
-const CLAIM_SECONDS: f64 = 20e-6;
+/// many times its sums. So a run of less work than this is shared in fixed parts, and a longer one in few claims.
+const SHORT_SECONDS: f64 = 80e-6;
 /// A run can be stopped only between tiles, so none should take longer than this,
 const TILE_SECONDS: f64 = 0.05;
 /// unless that makes its band shorter than so many times what starting it costs.
@@ -73,7 +73,7 @@ impl Tiling {
             };
             let planes = planes.clamp(1, grid.planes.max(grid.group));
             let count = grid.planes.div_ceil(planes) * phases * strips * bands;
-            let rounds = ((seconds / threads as f64 / CLAIM_SECONDS) as usize).clamp(1, 32);
+            let rounds = ((seconds / SHORT_SECONDS * 2.0) as usize).clamp(1, 32);
             Self {
                 count,
                 batch: match rounds {
@@ -95,7 +95,7 @@ impl Tiling {
         if threads == 1 {
             return fewest;
         }
-        let waits = if seconds < 2.0 * CLAIM_SECONDS * threads as f64 { 0.0 } else { 0.4 };
+        let waits = if seconds < SHORT_SECONDS { 0.0 } else { 0.4 };
         let time = |tiling: &Self| {
             // Phases interleave their rows, so threads that work on the same ones meet in each.
             let across = tiling.count / (tiling.phases * tiling.strips);
