@@ -139,7 +139,7 @@ fn in_strips(cpu: &Cpu, problem: &Problem, recipe: &Recipe) -> (f64, Feed) {
     let grid = &plain.with_long_rows();
     let (recipe, groups) = (&*oriented(recipe, grid), grid.planes.div_ceil(grid.group) as f64);
     let (nanoseconds, feed) = if recipe.algorithm == Algorithm::Box {
-        (groups * boxed::nanoseconds(grid, problem, recipe, level.bytes() as f64 / 4.0), Feed::Rows)
+        (groups * boxed::nanoseconds(level, grid, problem, recipe), Feed::Rows)
     } else {
         let pace = sweep::pace(level, grid, recipe);
         let joined = Joint::new(grid, level.bytes())

@@ -284,6 +284,31 @@ pub(crate) fn to_words<S: Simd>([a, b]: [S::i32s; 2]) -> S::i16s {
     packed
 }
 
+/// Swaps the vectors and the lanes of eight by eight `f64`. Only for a level whose vectors have that many.
+#[inline(always)]
+pub(crate) fn turn<S: Simd>(vectors: [S::f64s; 8]) -> [S::f64s; 8] {
+    #[cfg(target_arch = "x86_64")]
+    if S::u8s::LEN == 64 {
+        // SAFETY: as in `operations`.
+        unsafe {
+            use std::mem::transmute_copy as bits;
+            let mut all: [__m512d; 8] = bits(&vectors);
+            for a in [0, 2, 4, 6] {
+                let (x, y) = (all[a], all[a + 1]);
+                (all[a], all[a + 1]) = (_mm512_unpacklo_pd(x, y), _mm512_unpackhi_pd(x, y));
+            }
+            for (a, b) in [(0, 2), (1, 3), (4, 6), (5, 7), (0, 4), (1, 5), (2, 6), (3, 7)] {
+                let (x, y) = (all[a], all[b]);
+                (all[a], all[b]) =
+                    (_mm512_shuffle_f64x2::<0x88>(x, y), _mm512_shuffle_f64x2::<0xdd>(x, y));
+            }
+            return bits(&all);
+        }
+    }
+    let _ = vectors;
+    unreachable!("only AVX-512 has vectors of eight `f64`")
+}
+
 /// The nearest integer up to `most`, ties to even, for a pack to saturate below. NaN gives at most 0.
 #[inline(always)]
 pub(crate) fn round_up_to<S: Simd>(value: S::f32s, most: f32) -> S::i32s {

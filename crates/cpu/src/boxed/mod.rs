@@ -6,6 +6,7 @@ mod blocks;
 mod edges;
 mod running;
 mod scan;
+mod turned;
 
 use std::ops::Range;
 use std::slice;
@@ -19,13 +20,13 @@ use self::blocks::Blocks;
 use self::edges::{Edges, Reach};
 use self::running::Running;
 use crate::convert::{Conversion, gather_pixels};
-use crate::cost;
 use crate::grid::{Arrays, Grid, Strip, Tile};
 use crate::plan::{Built, Setup, Worker};
 use crate::rows::{Moves, Parted, Reader, Writer};
 use crate::scratch::{Buffer, LINE, Scratch};
 use crate::tiling::Wishes;
 use crate::vector::Ahead;
+use crate::{SimdLevel, cost};
 
 /// The lines of a strip stay in the first-level cache, unless the window is too wide for that.
 const LINE_BYTES: usize = 8 << 10;
@@ -127,8 +128,26 @@ fn batch(len: usize, dtype: DType) -> usize {
     if rows < MIN_BATCH { 1 } else { rows }
 }
 
-/// The nanoseconds for a plane, with vectors of so many `lanes` of `f32`.
-pub(crate) fn nanoseconds(grid: &Grid, problem: &Problem, recipe: &Recipe, lanes: f64) -> f64 {
+/// The factors on each value and on each sum. Scaling first keeps sums of huge values finite; whole numbers are scaled
+/// last, to round once.
+const fn scales(recipe: &Recipe) -> (f64, f64) {
+    if recipe.exact { (1.0, recipe.scale) } else { (recipe.scale, 1.0) }
+}
+
+/// The nanoseconds for a plane.
+pub(crate) fn nanoseconds(
+    level: SimdLevel,
+    grid: &Grid,
+    problem: &Problem,
+    recipe: &Recipe,
+) -> f64 {
+    let in_lines = in_lines(level, grid, problem, recipe);
+    turned::nanoseconds(level, grid).map_or(in_lines, |turned| turned.min(in_lines))
+}
+
+/// The same, unless the sums are [turned].
+fn in_lines(level: SimdLevel, grid: &Grid, problem: &Problem, recipe: &Recipe) -> f64 {
+    let lanes = level.bytes() as f64 / 4.0;
     let (Grid { x, y, channels, .. }, (down, across)) = (grid, sum_types(grid, problem, recipe));
     let [down_vectors, vectors] = [down, across].map(|dtype| dtype.size() as f64 / 4.0);
     let runs = runs(grid, recipe, down);
@@ -169,6 +188,10 @@ pub(crate) fn nanoseconds(grid: &Grid, problem: &Problem, recipe: &Recipe, lanes
 
 pub(crate) fn build(setup: &mut Setup, problem: &Problem, recipe: &Recipe) -> Result<Built> {
     let Grid { y, x, channels, .. } = setup.grid;
+    let in_lines = in_lines(setup.level, &setup.grid, problem, recipe);
+    if turned::nanoseconds(setup.level, &setup.grid).is_some_and(|turned| turned < in_lines) {
+        return Ok(turned::build(setup, recipe));
+    }
     let (columns, dtype) = sum_types(&setup.grid, problem, recipe);
     let runs = runs(&setup.grid, recipe, columns);
     // Running sums keep no prefixes and suffixes.
@@ -183,8 +206,7 @@ pub(crate) fn build(setup: &mut Setup, problem: &Problem, recipe: &Recipe) -> Re
     let (strip, widest) = (tiling.strip, Reach::new(&x, 0..tiling.strip));
     let summed = if strip == x.output { &widest.summed } else { &widest.read };
     let summed = (summed.end - summed.start) as usize;
-    // Scaling first keeps sums of huge values finite; whole numbers are scaled last, to round once.
-    let scales = if recipe.exact { (1.0, recipe.scale) } else { (recipe.scale, 1.0) };
+    let scales = scales(recipe);
     let read = ((strip - 1) * x.stride + x.reach() + 1).saturating_mul(channels);
     let batch = batch(read, dtype);
     let len = read * batch;

@@ -6,13 +6,15 @@ use fearless_simd::prelude::*;
 use crate::boxed::Divisor;
 use crate::convert::{Pixel, ROUNDER_F32, ROUNDER_F64};
 use crate::sweep::{Float, one_nan};
-use crate::vector::{load, recast};
+use crate::vector::{load, pin, recast};
 
 /// Expands `$with` for the type `$dtype`, which is one of those that go with sums of `F`.
 macro_rules! for_type {
     ($dtype:expr, $with:ident) => {
         if const { size_of::<F>() == size_of::<u16>() } {
             $with!(u8)
+        } else if const { F::IS_WHOLE } {
+            $with!(F)
         } else if const { size_of::<F>() == size_of::<f64>() } {
             if $dtype == DType::I32 { $with!(i32) } else { $with!(F) }
         } else {
@@ -39,9 +41,10 @@ pub(super) struct Finish {
     pub is_tame: bool,
 }
 
-/// `f32`, `f64`, or for the small boxes of bytes, whose weights are all 1, `u16`.
-pub(super) trait Lane: Pixel {
+/// `f32` or `f64`; or for small boxes, whose weights are all 1, `u16` on bytes and `i32` on itself.
+pub(crate) trait Lane: Pixel {
     type Vector<S: Simd>: SimdBase<S, Element = Self>;
+    const IS_WHOLE: bool = !matches!(Self::DTYPE, DType::F32 | DType::F64);
 
     fn add<S: Simd>(values: Self::Vector<S>, weight: Self, sum: Self::Vector<S>)
     -> Self::Vector<S>;
@@ -52,7 +55,7 @@ pub(super) trait Lane: Pixel {
     /// A vector that starts with the `sums` as elements of `U`. Only `TAME` integers still lack their `scale`.
     fn round<S: Simd, U: Pixel, const TAME: bool>(
         sums: Self::Vector<S>,
-        scale: (Self::Vector<S>, Divisor),
+        scale: (f64, Divisor),
     ) -> S::u8s;
 }
 
@@ -73,21 +76,25 @@ impl<F: Float> Lane for F {
     #[inline(always)]
     fn round<S: Simd, U: Pixel, const TAME: bool>(
         mut sums: F::Native<S>,
-        (scale, _): (F::Native<S>, Divisor),
+        (scale, _): (f64, Divisor),
     ) -> S::u8s {
         if U::DTYPE == F::DTYPE {
             return recast(if TAME { sums } else { one_nan::<S, F>(sums) });
         }
         if TAME {
             let rounder = if F::DTYPE == DType::F32 { ROUNDER_F32.into() } else { ROUNDER_F64 };
+            let scale = F::Native::<S>::splat(sums.token(), F::from_f64(scale));
             sums = sums.mul_add(scale, F::Native::<S>::splat(sums.token(), F::from_f64(rounder)));
+            if F::DTYPE == DType::F64 {
+                let halves: S::i32s = recast(sums);
+                return recast(halves.unzip_low(halves));
+            }
         }
         let mut bytes = S::u8s::splat(sums.token(), 0);
         for (lane, sum) in sums.as_slice().iter().enumerate() {
             let rounded = match F::DTYPE {
                 DType::F32 if TAME => U::from_low_bits((sum.to_f64() as f32).to_bits().into()),
                 DType::F32 => U::round_f32(sum.to_f64() as f32),
-                _ if TAME => U::from_low_bits(sum.to_f64().to_bits()),
                 _ => U::round_f64(sum.to_f64()),
             };
             // SAFETY: an element is no larger than a lane, so they all fit.
@@ -115,16 +122,46 @@ impl Lane for u16 {
     #[inline(always)]
     fn round<S: Simd, U: Pixel, const TAME: bool>(
         sums: S::u16s,
-        (_, divisor): (S::u16s, Divisor),
+        (_, divisor): (f64, Divisor),
     ) -> S::u8s {
         let means = divisor.divide::<S>(sums);
         means.narrow(means)
     }
 }
 
+impl Lane for i32 {
+    type Vector<S: Simd> = S::i32s;
+
+    #[inline(always)]
+    fn add<S: Simd>(values: S::i32s, _: Self, sum: S::i32s) -> S::i32s {
+        sum + values
+    }
+
+    #[inline(always)]
+    fn taken<S: Simd>(order: S::i32s) -> <S::i32s as SimdBase<S>>::Mask {
+        order.simd_ge(0)
+    }
+
+    /// To the same bits as tame sums of `f64`.
+    #[inline(always)]
+    fn round<S: Simd, U: Pixel, const TAME: bool>(
+        sums: S::i32s,
+        (scale, _): (f64, Divisor),
+    ) -> S::u8s {
+        let (simd, mut halves) = (sums.token(), [sums; 2]);
+        for (half, rounded) in halves.iter_mut().enumerate() {
+            let from = sums.as_slice()[half * S::f64s::LEN..].as_ptr().cast();
+            // SAFETY: half of the sums are as many as a vector of `f64` has lanes.
+            let wide = unsafe { widened::<S, i32, f64>(simd, from) };
+            *rounded = recast(pin(wide.mul_add(scale, ROUNDER_F64)));
+        }
+        recast(halves[0].unzip_low(halves[1]))
+    }
+}
+
 /// A vector of `F` from as many elements of `T`.
 #[inline(always)]
-pub(super) unsafe fn widened<S: Simd, T: Element, F: Lane>(
+pub(crate) unsafe fn widened<S: Simd, T: Element, F: Lane>(
     simd: S,
     from: *const u8,
 ) -> F::Vector<S> {

@@ -14,9 +14,10 @@ use std::slice;
 use faltung_core::{Algorithm, Arithmetic, Border, DType, Recipe};
 
 use self::cover::{Cover, DEPTH, Row, Stack};
-use self::lane::{Finish, Lane};
+use self::lane::Finish;
+pub(crate) use self::lane::{Lane, widened};
 use self::pass::{BLOCK, HALF, Pass, Rows};
-use self::slide::Slide;
+use self::slide::{NARROW, Slide};
 use crate::boxed::Divisor;
 use crate::convert::fill;
 use crate::grid::{Arrays, Grid, Strip, Tile};
@@ -43,6 +44,7 @@ pub(crate) struct Uncopied {
     /// Whether the one pass down can be a [`Slide`].
     slides: bool,
     last: Vec<Stack>,
+    /// Sums of `i32` give way to `f64` where the values are too large.
     sums: DType,
     finish: Finish,
 }
@@ -63,11 +65,23 @@ impl Uncopied {
         };
         let divisor = Divisor::new(y.taps.saturating_mul(x.taps), recipe.scale)
             .filter(|_| flat_down && flat_across && output.dtype == DType::U8);
-        let sums = if divisor.is_some() { DType::U16 } else { floats };
-        let slides = divisor.is_some() || flat_down && y.taps > DEPTH * grid.advance();
-        let lanes = level.bytes() / sums.size();
         let [row, len, reach] =
             [x.input, x.output, x.reach()].map(|pixels| pixels.saturating_mul(channels));
+        let area = y.taps as f64 * x.taps as f64;
+        let is_narrow = flat_down
+            && flat_across
+            && [input.dtype, output.dtype] == [DType::I32; 2]
+            && recipe.scale == 1.0 / area
+            && area * f64::from(NARROW.start) >= i32::MIN.into()
+            && NARROW.contains(&(cval as i32))
+            && (level.masks() || row.min(len) >= level.bytes() / size_of::<i32>());
+        let sums = match divisor {
+            Some(_) => DType::U16,
+            None if is_narrow => DType::I32,
+            None => floats,
+        };
+        let slides = sums.is_integer() || flat_down && y.taps > DEPTH * grid.advance();
+        let lanes = level.bytes() / sums.size();
         let fits = y.taps.max(x.taps) <= MAX_TAPS
             && reach <= MAX_REACH
             && (row >= lanes || slides && level.masks() && row > 0)
@@ -135,7 +149,13 @@ impl Uncopied {
             edges if x.stride == 1 => edges.min(vectors(x.output)),
             _ => vectors(x.output),
         };
-        let last = 0.6 + pieces * if self.terms.is_empty() { 0.175 } else { 0.32 };
+        let piece = match y.taps {
+            _ if !self.terms.is_empty() => 0.32,
+            // Each column is one stack, so a block finds its rows only once.
+            ..=DEPTH if (grid.advance(), x.stride) == (1, 1) => 0.12,
+            _ => 0.175,
+        };
+        let last = 0.6 + pieces * piece;
         let row =
             1.4 + down * vectors(x.input) + last * vectors(x.output) + 0.08 * pieces * shuffled;
         // The hardware's prefetcher does not follow the rows of a block where they share a page.
@@ -150,9 +170,13 @@ impl Uncopied {
         let wishes =
             Wishes { columns: None, block_rows: HALF, extra_rows: 1.0, extra_columns: 0.0 };
         let worker = match self.sums {
-            DType::U16 => Passes::<u16>::boxed(setup, &self),
-            DType::F32 => Passes::<f32>::boxed(setup, &self),
-            _ => Passes::<f64>::boxed(setup, &self),
+            DType::U16 => Passes::<u16>::boxed(setup, &self, None),
+            DType::I32 => {
+                let wider = Passes::<f64>::boxed(setup, &self, None);
+                Passes::<i32>::boxed(setup, &self, Some(wider))
+            }
+            DType::F32 => Passes::<f32>::boxed(setup, &self, None),
+            _ => Passes::<f64>::boxed(setup, &self, None),
         };
         (setup.tiling(wishes), worker)
     }
@@ -182,10 +206,16 @@ struct Passes<F> {
     summed: Row,
     sums: Buffer,
     summed_rows: Buffer,
+    /// Takes over a tile from the first band whose sums do not hold.
+    wider: Option<Box<dyn Worker>>,
 }
 
 impl<F: Lane> Passes<F> {
-    fn boxed(setup: &mut Setup, kernel: &Uncopied) -> Box<dyn Worker> {
+    fn boxed(
+        setup: &mut Setup,
+        kernel: &Uncopied,
+        wider: Option<Box<dyn Worker>>,
+    ) -> Box<dyn Worker> {
         let Setup { ref grid, level, ref mut space, .. } = *setup;
         let (input, advance) = (Row::of(grid), grid.advance());
         let summed = input.with_type(F::DTYPE);
@@ -216,15 +246,16 @@ impl<F: Lane> Passes<F> {
             summed,
             sums: space.reserve(1, band, bytes),
             summed_rows: space.table::<*const u8>(band + DEPTH),
+            wider,
         })
     }
 
-    /// Computes a band of one plane.
+    /// Computes a band of one plane, unless its sums do not hold.
     ///
     /// # Safety
     /// The scratch is prepared, `rows` are those that the band reads in whole blocks, and `to` is the band.
     #[inline]
-    unsafe fn run(&self, scratch: Scratch, mut rows: *const *const u8, to: &Rows) {
+    unsafe fn run(&self, scratch: Scratch, mut rows: *const *const u8, to: &Rows) -> bool {
         let pitch = self.summed.pitch();
         // SAFETY: the caller's promise; the sums were reserved for a band.
         unsafe {
@@ -234,7 +265,11 @@ impl<F: Lane> Passes<F> {
                 let sums = &Rows { first, step, height: to.height };
                 match pass {
                     Down::Weighted(pass) => pass.run(rows, sums),
-                    Down::Slide(slide) => slide.run(rows, sums),
+                    Down::Slide(slide) => {
+                        if !slide.run(rows, sums) {
+                            return false;
+                        }
+                    }
                 }
             }
             if !self.down.is_empty() {
@@ -242,6 +277,7 @@ impl<F: Lane> Passes<F> {
             }
             self.last.run(rows, to);
         }
+        true
     }
 }
 
@@ -298,7 +334,12 @@ impl<F: Lane> Worker for Passes<F> {
                         let is_constant = row.is_null() || *row == constant;
                         *row = if is_constant { constant } else { row.wrapping_offset(onward) };
                     }
-                    self.run(scratch, rows.as_ptr(), &to);
+                    if !self.run(scratch, rows.as_ptr(), &to) {
+                        let wider = self.wider.as_ref().expect("only sums of `i32` can fail");
+                        let rest = &Tile { rows: top..tile.rows.end, ..tile.clone() };
+                        wider.prepare(grid, scratch, &tile.strip);
+                        return wider.compute_in(grid, scratch, arrays, rest, planes);
+                    }
                     (onward, to.first) =
                         (grid.input.plane, to.first.wrapping_offset(grid.output.plane));
                 }

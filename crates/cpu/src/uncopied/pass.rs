@@ -121,7 +121,8 @@ impl<F: Lane> Pass<F> {
             finish: Finish { dtype, scale, divisor, is_tame },
             ..
         } = self;
-        let (scales, scale) = (scale != 1.0, F::Vector::<S>::splat(simd, F::from_f64(scale)));
+        let factor = F::Vector::<S>::splat(simd, F::from_f64(scale));
+        let scales = !F::IS_WHOLE && scale != 1.0 && !(is_tame && dtype != F::DTYPE);
         let pieces = &sum.pieces[..];
         // SAFETY: the promise of `run`; the cover keeps each piece within its row.
         unsafe {
@@ -155,7 +156,7 @@ impl<F: Lane> Pass<F> {
                             )
                         };
                         ($is_plain:literal) => {
-                            if piece.used == 0b001 || const { size_of::<F>() == size_of::<u16>() } {
+                            if piece.used == 0b001 || F::IS_WHOLE {
                                 add!(0b001, $is_plain)
                             } else if piece.used == 0b111 {
                                 add!(0b111, $is_plain)
@@ -170,15 +171,15 @@ impl<F: Lane> Pass<F> {
                     }
                     if piece.is_plain { add!(true) } else { add!(false) }
                 }
-                if scales && !(is_tame && dtype != F::DTYPE) {
+                if scales {
                     for sum in sums.as_flattened_mut() {
-                        *sum = pin(*sum * scale);
+                        *sum = pin(*sum * factor);
                     }
                 }
                 let place = (output + vector * steps.1, steps.1);
                 macro_rules! put {
                     ($type:ty) => {
-                        if is_tame || const { size_of::<F>() == size_of::<u16>() } {
+                        if is_tame || F::IS_WHOLE {
                             put::<S, F, $type, N, V, true>(sums, (scale, divisor), to, place, lanes)
                         } else {
                             put::<S, F, $type, N, V, false>(
@@ -258,7 +259,7 @@ impl<F: Lane> Piece<F> {
 #[inline(always)]
 unsafe fn put<S: Simd, F: Lane, U: Pixel, const N: usize, const V: usize, const TAME: bool>(
     sums: [[F::Vector<S>; N]; V],
-    scale: (F::Vector<S>, Divisor),
+    scale: (f64, Divisor),
     Rows { first, step, height }: Rows,
     (x, apart): (usize, usize),
     lanes: usize,

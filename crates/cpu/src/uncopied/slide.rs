@@ -1,5 +1,7 @@
 //! The pass down for a box of whole numbers: each sum is the one above it, with a row more and a row less.
 
+use std::ops::Range;
+
 use faltung_core::{DType, Element};
 use fearless_simd::prelude::*;
 
@@ -8,14 +10,17 @@ use super::lane::{Lane, for_type, widened};
 use super::pass::Rows;
 use crate::SimdLevel;
 use crate::level::vectorized;
-use crate::vector::{load_some, pin, store};
+use crate::vector::{load_some, pin, recast, store};
+
+/// The values of an `i32` image that are summed in its own type: those of any converter of up to 24 bits.
+pub(super) const NARROW: Range<i32> = -(1 << 24)..1 << 24;
 
 pub(super) struct Slide {
     level: SimdLevel,
     row: Row,
     taps: usize,
     advance: usize,
-    run: unsafe fn(&Self, *const *const u8, &Rows),
+    run: unsafe fn(&Self, *const *const u8, &Rows) -> bool,
 }
 
 impl Slide {
@@ -29,21 +34,25 @@ impl Slide {
         Self { level, row, taps, advance, run: for_type!(row.dtype, run_on) }
     }
 
+    /// Whether the sums hold. Those of `i32` do only if every value is [`NARROW`].
+    ///
     /// # Safety
     /// As for [`Pass::run`](super::pass::Pass::run).
     #[inline]
-    pub unsafe fn run(&self, rows: *const *const u8, to: &Rows) {
+    pub unsafe fn run(&self, rows: *const *const u8, to: &Rows) -> bool {
         // SAFETY: the caller's promise.
         unsafe { (self.run)(self, rows, to) }
     }
 
-    unsafe fn run_on<T: Element, F: Lane>(&self, rows: *const *const u8, to: &Rows) {
+    unsafe fn run_on<T: Element, F: Lane>(&self, rows: *const *const u8, to: &Rows) -> bool {
         // SAFETY: the promise of `run`. The last vector overlaps the one before it.
         vectorized!(self.level, simd => unsafe {
             let (len, lanes, mut x) = (self.row.len(), self.level.bytes() / size_of::<F>(), 0);
             macro_rules! walk {
                 ($($x:expr),+) => {
-                    self.walk::<_, T, F, _, false>(simd, [$($x),+], rows, *to)
+                    if !self.walk::<_, T, F, _, false>(simd, [$($x),+], rows, *to) {
+                        return false;
+                    }
                 };
             }
             if len < lanes {
@@ -58,7 +67,8 @@ impl Slide {
                 2 => walk!(x, len - lanes),
                 _ => walk!(x, x + lanes, len - lanes),
             }
-        });
+            true
+        })
     }
 
     /// Goes down the vectors at some `places`, or the one that a `SHORT` row does not fill.
@@ -69,10 +79,11 @@ impl Slide {
         places: [usize; V],
         rows: *const *const u8,
         Rows { mut first, step, height }: Rows,
-    ) {
+    ) -> bool {
         let &Self { row: Row { lowest, .. }, taps, advance, .. } = self;
         let wanted = if SHORT { (1 << (self.row.len() * size_of::<T>())) - 1 } else { 0 };
         let mut sums = [F::Vector::<S>::splat(simd, F::default()); V];
+        let mut seen = [S::i32s::splat(simd, 0); V];
         // SAFETY: the promise of `run`.
         unsafe {
             macro_rules! at {
@@ -86,9 +97,18 @@ impl Slide {
                     }
                 }};
             }
+            macro_rules! entering {
+                ($row:expr, $v:expr) => {{
+                    let values = at!($row, places[$v]);
+                    if F::DTYPE == DType::I32 {
+                        seen[$v] |= recast::<S, _, S::i32s>(values) - NARROW.start;
+                    }
+                    values
+                }};
+            }
             for tap in 0..taps {
-                for (sum, x) in sums.iter_mut().zip(places) {
-                    *sum += at!(*rows.add(tap), x);
+                for v in 0..V {
+                    sums[v] += entering!(*rows.add(tap), v);
                 }
             }
             let (mut top, mut until_stored) = (0, 0);
@@ -98,16 +118,20 @@ impl Slide {
                         store(sum, first.add(x * size_of::<F>()));
                     }
                     if top == (height - 1) * advance {
-                        return;
+                        break;
                     }
                     (first, until_stored) = (first.offset(step), advance);
                 }
                 let (leaving, entering) = (*rows.add(top), *rows.add(top + taps));
-                for (sum, x) in sums.iter_mut().zip(places) {
-                    *sum += pin(at!(entering, x) - at!(leaving, x));
+                for v in 0..V {
+                    sums[v] += pin(entering!(entering, v) - at!(leaving, places[v]));
                 }
                 (top, until_stored) = (top + 1, until_stored - 1);
             }
         }
+        for v in 1..V {
+            seen[0] |= seen[v];
+        }
+        (seen[0] & (NARROW.start - NARROW.end)).simd_eq(0).all_true()
     }
 }

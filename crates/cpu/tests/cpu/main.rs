@@ -1,5 +1,6 @@
 //! The CPU back end against the oracle, and its promises about threads and memory.
 
+mod boxes;
 mod contract;
 mod fft;
 mod memory;
