@@ -38,6 +38,12 @@ pub(crate) unsafe fn load_some<S: Simd, V: SimdBase<S, Element = u8>>(
             (64, 64) => {
                 return std::mem::transmute_copy(&_mm512_maskz_loadu_epi8(wanted, from.cast()));
             }
+            (64, 32) => {
+                return std::mem::transmute_copy(&_mm256_maskz_loadu_epi8(
+                    wanted as u32,
+                    from.cast(),
+                ));
+            }
             (64, 16) => {
                 return std::mem::transmute_copy(&_mm_maskz_loadu_epi8(wanted as u16, from.cast()));
             }
@@ -91,18 +97,25 @@ pub(crate) unsafe fn store_some<S: Simd, V: SimdBase<S, Element = u8>>(
     }
 }
 
-/// Stores only the first so many `bytes` of `vector`.
+/// Stores only the first so many `bytes` of `vector`. A store that is no wider than their constant `most` spans fewer
+/// cache lines.
 ///
 /// # Safety
 /// They are writable at `to`.
 #[inline(always)]
-pub(crate) unsafe fn store_first<S: Simd>(vector: S::u8s, bytes: usize, to: *mut u8) {
+pub(crate) unsafe fn store_first<S: Simd>(vector: S::u8s, [bytes, most]: [usize; 2], to: *mut u8) {
+    debug_assert!(bytes <= most);
     // SAFETY: the caller's promise; the width of the level's vectors tells which level it is.
     unsafe {
         #[cfg(target_arch = "x86_64")]
         if S::u8s::LEN == 64 {
-            let vector = std::mem::transmute_copy(&vector);
-            return _mm512_mask_storeu_epi8(to.cast(), u64::MAX >> (64 - bytes), vector);
+            let (vector, mask, to) =
+                (std::mem::transmute_copy(&vector), u64::MAX >> (64 - bytes), to.cast());
+            return match most {
+                ..=16 => _mm_mask_storeu_epi8(to, mask as u16, _mm512_castsi512_si128(vector)),
+                17..=32 => _mm256_mask_storeu_epi8(to, mask as u32, _mm512_castsi512_si256(vector)),
+                _ => _mm512_mask_storeu_epi8(to, mask, vector),
+            };
         }
         to.copy_from_nonoverlapping(vector.as_slice().as_ptr(), bytes);
     }

@@ -373,7 +373,11 @@ impl Turned {
                         sums *= scale;
                     }
                     let rounded = <f64 as Lane>::round::<S, T, false>(sums, Default::default());
-                    store_first::<S>(rounded, ROWS.min(len - x) * size_of::<T>(), to);
+                    store_first::<S>(
+                        rounded,
+                        [ROWS.min(len - x) * size_of::<T>(), ROWS * size_of::<T>()],
+                        to,
+                    );
                     to = opaque(to.wrapping_offset(pitch)).cast_mut();
                 }
                 x += ROWS;

@@ -49,9 +49,6 @@ pub(crate) trait Lane: Pixel {
     fn add<S: Simd>(values: Self::Vector<S>, weight: Self, sum: Self::Vector<S>)
     -> Self::Vector<S>;
 
-    /// The lanes of an [order](super::cover::Piece::order) that take something.
-    fn taken<S: Simd>(order: Self::Vector<S>) -> <Self::Vector<S> as SimdBase<S>>::Mask;
-
     /// A vector that starts with the `sums` as elements of `U`. Only `TAME` integers still lack their `scale`.
     fn round<S: Simd, U: Pixel, const TAME: bool>(
         sums: Self::Vector<S>,
@@ -65,12 +62,6 @@ impl<F: Float> Lane for F {
     #[inline(always)]
     fn add<S: Simd>(values: F::Native<S>, weight: F, sum: F::Native<S>) -> F::Native<S> {
         values.mul_add(F::Native::<S>::splat(sum.token(), weight), sum)
-    }
-
-    /// With all bits set, the others are NaNs.
-    #[inline(always)]
-    fn taken<S: Simd>(order: F::Native<S>) -> <F::Native<S> as SimdBase<S>>::Mask {
-        order.simd_eq(order)
     }
 
     #[inline(always)]
@@ -115,11 +106,6 @@ impl Lane for u16 {
     }
 
     #[inline(always)]
-    fn taken<S: Simd>(order: S::u16s) -> <S::u16s as SimdBase<S>>::Mask {
-        order.simd_lt(Self::MAX)
-    }
-
-    #[inline(always)]
     fn round<S: Simd, U: Pixel, const TAME: bool>(
         sums: S::u16s,
         (_, divisor): (f64, Divisor),
@@ -135,11 +121,6 @@ impl Lane for i32 {
     #[inline(always)]
     fn add<S: Simd>(values: S::i32s, _: Self, sum: S::i32s) -> S::i32s {
         sum + values
-    }
-
-    #[inline(always)]
-    fn taken<S: Simd>(order: S::i32s) -> <S::i32s as SimdBase<S>>::Mask {
-        order.simd_ge(0)
     }
 
     /// To the same bits as tame sums of `f64`.

@@ -328,11 +328,13 @@ impl<F: Lane> Worker for Passes<F> {
                 grid.input_rows(arrays, tile, top * grid.advance(), 1, rows);
                 let mut onward = 0;
                 for _ in planes.clone() {
-                    for row in
-                        rows.iter_mut().filter(|_| onward != 0 || grid.y.border == Border::Constant)
-                    {
-                        let is_constant = row.is_null() || *row == constant;
-                        *row = if is_constant { constant } else { row.wrapping_offset(onward) };
+                    if grid.y.border == Border::Constant {
+                        for row in rows.iter_mut() {
+                            let is_constant = row.is_null() || *row == constant;
+                            *row = if is_constant { constant } else { row.wrapping_offset(onward) };
+                        }
+                    } else if onward != 0 {
+                        rows.iter_mut().for_each(|row| *row = row.wrapping_offset(onward));
                     }
                     if !self.run(scratch, rows.as_ptr(), &to) {
                         let wider = self.wider.as_ref().expect("only sums of `i32` can fail");

@@ -127,12 +127,12 @@ impl<F: Lane> Pass<F> {
         // SAFETY: the promise of `run`; the cover keeps each piece within its row.
         unsafe {
             let initial = load::<S, F::Vector<S>>(simd, sum.initial.as_ptr().cast());
-            // Loads are what limits these loops, so a wide block keeps its rows for as long as pieces start in the same.
+            // Loads are what limits these loops, so a block keeps its rows for as long as pieces start in the same.
             let (mut lines, mut top) = ([null(); BLOCK + DEPTH - 1], usize::MAX);
             for vector in blocks.map(|block| block * V) {
                 let mut sums = [[initial; N]; V];
                 for piece in pieces {
-                    if V > 1 && piece.row != top {
+                    if piece.row != top {
                         top = piece.row;
                         for (line, place) in lines[..N + DEPTH - 1].iter_mut().enumerate() {
                             *place = *rows.add(top + line * advance);
@@ -145,20 +145,16 @@ impl<F: Lane> Pass<F> {
                                 simd,
                                 #[inline(always)]
                                 |line, vector| {
-                                    let row = if V > 1 {
-                                        lines[line]
-                                    } else {
-                                        *rows.add(piece.row + line * advance)
-                                    };
-                                    row.offset(start + vector as isize * steps.0)
+                                    lines[line].offset(start + vector as isize * steps.0)
                                 },
                                 &mut sums,
                             )
                         };
                         ($is_plain:literal) => {
-                            if piece.used == 0b001 || F::IS_WHOLE {
+                            // Masks keep the usual cases out of a table of jumps.
+                            if piece.used & 0b110 == 0 || F::IS_WHOLE {
                                 add!(0b001, $is_plain)
-                            } else if piece.used == 0b111 {
+                            } else if piece.used & 0b111 == 0b111 {
                                 add!(0b111, $is_plain)
                             } else {
                                 match piece.used {
@@ -227,14 +223,13 @@ impl<F: Lane> Piece<F> {
     ) {
         // SAFETY: the promise of `Pass::run`.
         unsafe {
-            let order: F::Vector<S> = load(simd, self.order.as_ptr());
-            let (taken, order) = (F::taken::<S>(order), recast::<S, _, S::u8s>(order));
+            let order: S::u8s = load(simd, self.order.as_ptr());
+            let (taken, zeros) = (order.simd_lt(LINE as u8), S::u8s::splat(simd, 0));
             // Loops over the lines and the taps might not be unrolled, and then the sums would not stay in registers.
             macro_rules! taps {
                 ($sums:expr, $values:ident, $line:literal, $($tap:literal)+) => {$(
                     if USED >> $tap & 1 == 1 && let Some(sum) = $sums.get_mut(usize::wrapping_sub($line, $tap)) {
-                        let added = F::add::<S>($values, self.weights[$tap], *sum);
-                        *sum = if PLAIN { added } else { taken.select(added, *sum) };
+                        *sum = F::add::<S>($values, self.weights[$tap], *sum);
                     }
                 )+};
             }
@@ -243,7 +238,8 @@ impl<F: Lane> Piece<F> {
                     for vector in 0..V {
                         let mut values = widened::<S, T, F>(simd, from($line, vector));
                         if !PLAIN {
-                            values = recast(recast::<S, _, S::u8s>(values).swizzle_dyn(order));
+                            let moved = recast::<S, _, S::u8s>(values).swizzle_dyn(order);
+                            values = recast(taken.select(moved, zeros));
                         }
                         taps!(sums[vector], values, $line, 0 1 2);
                     }
@@ -277,7 +273,8 @@ unsafe fn put<S: Simd, F: Lane, U: Pixel, const N: usize, const V: usize, const 
                     to.add(vector * apart * size_of::<U>()),
                 );
                 if V == 1 && const { S::u8s::LEN == LINE } {
-                    store_first::<S>(rounded, lanes * size_of::<U>(), to);
+                    let bytes = [lanes * size_of::<U>(), F::Vector::<S>::LEN * size_of::<U>()];
+                    store_first::<S>(rounded, bytes, to);
                 } else {
                     to.copy_from_nonoverlapping(
                         rounded.as_slice().as_ptr(),

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use faltung_core::{DType, Element};
 use fearless_simd::prelude::*;
+use fearless_simd::{u8x16, u8x32};
 
 use super::cover::Row;
 use super::lane::{Lane, for_type, widened};
@@ -89,12 +90,13 @@ impl Slide {
             macro_rules! at {
                 ($row:expr, $x:expr) => {{
                     let from = ($row).offset(lowest).add($x * size_of::<T>());
-                    if SHORT {
-                        let bytes: S::u8s = load_some(simd, from, wanted);
-                        pin(widened::<S, T, F>(simd, bytes.as_slice().as_ptr()))
-                    } else {
-                        pin(widened::<S, T, F>(simd, from))
-                    }
+                    // The narrowest load spans the fewest cache lines.
+                    pin(match const { F::Vector::<S>::LEN * size_of::<T>() } {
+                        _ if !SHORT => widened::<S, T, F>(simd, from),
+                        16 => widened_some::<S, T, F, u8x16<S>>(simd, from, wanted),
+                        32 => widened_some::<S, T, F, u8x32<S>>(simd, from, wanted),
+                        _ => widened_some::<S, T, F, S::u8s>(simd, from, wanted),
+                    })
                 }};
             }
             macro_rules! entering {
@@ -134,4 +136,15 @@ impl Slide {
         }
         (seen[0] & (NARROW.start - NARROW.end)).simd_eq(0).all_true()
     }
+}
+
+/// [`widened`], from the bytes that are `wanted` of a vector `V` that holds all the elements.
+#[inline(always)]
+unsafe fn widened_some<S: Simd, T: Element, F: Lane, V: SimdBase<S, Element = u8>>(
+    simd: S,
+    from: *const u8,
+    wanted: u64,
+) -> F::Vector<S> {
+    // SAFETY: the promise of `Slide::run`.
+    unsafe { widened::<S, T, F>(simd, load_some::<S, V>(simd, from, wanted).as_slice().as_ptr()) }
 }
