@@ -26,7 +26,7 @@ use crate::{SimdLevel, cost};
 const ROWS: usize = LINE / size_of::<f64>();
 /// Up to these sides, a sum is rounded under 700 times. The contract allows 900.
 const MAX_TAPS: (usize, usize) = (1024, 512);
-/// The most elements that a window reaches over, so that a line stays in the second-level cache.
+/// The most elements that a window reaches over, which keeps a line under 2 MiB.
 const MAX_REACH: usize = 4 << 10;
 /// The elements in a strip, unless the window is too wide for that,
 const STRIP: usize = 2 << 10;
@@ -133,12 +133,12 @@ impl Worker for Turned {
         let (constant, spare) = (place(read.end) + ROWS, place(read.end) + 2 * ROWS);
         // A run is at least a vector long. What it gains for that lands in a margin or on the border.
         let run = |pixels: Range<usize>, place: usize| {
+            if pixels.is_empty() {
+                return (0..0, 0);
+            }
             let (start, end) = (pixels.start * channels, pixels.end * channels);
             let first = start.min(x.input * channels - ROWS);
-            match pixels.len() {
-                0 => (0..0, 0),
-                _ => (first..end.max(first + ROWS), place - (start - first)),
-            }
+            (first..end.max(first + ROWS), place - (start - first))
         };
         let runs = [
             run(inside.start as usize..inside.end as usize, place(inside.start)),

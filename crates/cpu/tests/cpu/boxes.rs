@@ -59,6 +59,26 @@ fn wide_sums_do_not_depend_on_their_tiles() {
     }
 }
 
+#[test]
+fn strips_may_lie_wholly_in_the_padding() {
+    let (shape, mode) =
+        (Shape { channels: 2, ..Shape::new(8, 1500) }, Mode::Padded((1, 1), (1400, 1400)));
+    let case =
+        Case { mode, method: Method::Box, ..Case::new(DType::F64, shape, Weights::mean(3, 20)) };
+    for border in [Border::Constant, Border::Nearest, Border::Symmetric, Border::Wrap] {
+        check(&Cpu::new(), &Case { border: (border, border), ..case.clone() });
+    }
+}
+
+/// Equal terms are where rounding errors line up, and huge ones must not overflow on the way.
+#[test]
+fn the_largest_transposed_box_on_a_flat_image() {
+    let case = Case::new(DType::F64, Shape::new(3, 8), Weights::mean(1024, 512));
+    for value in [0.1, 0.9 * f64::MAX] {
+        check(&Cpu::new(), &Case { data: Data::Flat(value), method: Method::Box, ..case.clone() });
+    }
+}
+
 /// Small boxes sum values of up to 25 bits in `i32`, and must notice even a single larger one.
 #[test]
 fn small_boxes_of_i32_at_any_magnitude() {
