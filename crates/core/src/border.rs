@@ -4,6 +4,11 @@ use std::str::FromStr;
 use crate::error::choose;
 use crate::{Error, Result, require};
 
+/// The constant border that a second pass sees, once a first with these `taps` has run over `cval`.
+pub fn cval_after(taps: &[f64], cval: f64) -> f64 {
+    taps.iter().filter(|&&tap| tap != 0.0).map(|tap| tap * cval).sum()
+}
+
 /// What lies outside the image along one axis, at any distance.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Border {

@@ -23,7 +23,7 @@ pub mod spectral;
 pub mod strided;
 mod view;
 
-pub use border::{Border, Fold};
+pub use border::{Border, Fold, cval_after};
 pub use cache::Cache;
 pub use element::{DType, Element};
 pub use error::{Error, Result};

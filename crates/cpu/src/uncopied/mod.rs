@@ -11,7 +11,7 @@ mod slide;
 
 use std::slice;
 
-use faltung_core::{Algorithm, Arithmetic, Border, DType, Recipe};
+use faltung_core::{Algorithm, Arithmetic, Border, DType, Recipe, cval_after};
 
 use self::cover::{Cover, DEPTH, Row, Stack};
 use self::lane::Finish;
@@ -94,7 +94,7 @@ impl Uncopied {
 
         let (mut terms, mut last) = (Vec::new(), Vec::new());
         let mut add_term = |column: &[f64], row: &[f64]| {
-            let constant = column.iter().filter(|&&tap| tap != 0.0).map(|tap| tap * cval).sum();
+            let constant = cval_after(column, cval);
             for (tap, weight) in row.iter().enumerate() {
                 let place = Stack { tap, term: terms.len(), constant, ..Stack::default() };
                 place.list(slice::from_ref(weight), 1, &mut last);

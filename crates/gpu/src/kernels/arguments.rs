@@ -215,3 +215,11 @@ pub(super) fn source<'k>(axis: Parameter<'k, AxisArgs>, position: Val<'k, i32>) 
     });
     source.get()
 }
+
+/// [`source`] for a tile that may reach past the last position that any output reads. That one then repeats.
+pub(super) fn source_up_to_end<'k>(
+    axis: Parameter<'k, AxisArgs>,
+    position: Val<'k, i32>,
+) -> Val<'k, i32> {
+    source(axis, position.min(axis.get(|a| &a.end) - 1))
+}

@@ -1,5 +1,5 @@
 use faltung_core::{
-    Arithmetic, Axis, DType, Layout, Problem, Recipe, Result, Shape, Strides, require,
+    Arithmetic, Axis, DType, Layout, Problem, Recipe, Result, Shape, Strides, cval_after, require,
 };
 
 use crate::kernels::CHUNK;
@@ -124,6 +124,10 @@ impl Pass {
         self.input.layout.shape().channels
     }
 
+    pub(super) fn reads_cval(&self) -> bool {
+        self.y.reads_cval() || self.x.reads_cval()
+    }
+
     /// The narrowest type for a tile that holds both the input and the constant border.
     pub(crate) fn tile_dtype(&self) -> DType {
         let holds_cval = |dtype: DType| {
@@ -139,7 +143,7 @@ impl Pass {
     pub(super) fn split(&self, column: &[f64]) -> Result<(Self, Self)> {
         let shape = Shape { height: self.y.output, ..self.input.layout.shape() };
         let between = Operand::scratch(Buffer::Between, self.sums, shape)?;
-        let cval = column.iter().filter(|&&tap| tap != 0.0).map(|tap| tap * self.cval).sum();
+        let cval = cval_after(column, self.cval);
         Ok((
             Self { x: Axis::identity(self.x.input), output: between, scale: 1.0, ..*self },
             Self { y: Axis::identity(self.y.output), input: between, cval, ..*self },

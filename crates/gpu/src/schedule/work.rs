@@ -46,7 +46,7 @@ fn plan(target: &Target, problem: &Problem) -> Result<(Recipe, Schedule)> {
 impl Work {
     /// The work, and its schedule for the problem's own arrays.
     pub(crate) fn new(target: &Target, problem: Problem) -> Result<(Self, Schedule)> {
-        let whole = Pass::whole(&problem)?;
+        Pass::whole(&problem)?;
         if !problem.interpolates() {
             let (recipe, schedule) = plan(target, &problem)?;
             return Ok((Self { problem, recipe, interpolation: None }, schedule));
@@ -54,7 +54,7 @@ impl Work {
         let parts = problem.interpolation()?;
         let (recipe, weights) = (plan(target, &parts.values)?.0, plan(target, &parts.weights)?.0);
         let work = Self { problem, recipe, interpolation: Some((parts, weights)) };
-        let schedule = work.schedule(target, whole.computing(&work.recipe))?;
+        let schedule = work.schedule(target, work.pass()?)?;
         Ok((work, schedule))
     }
 

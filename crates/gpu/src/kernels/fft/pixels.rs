@@ -7,7 +7,7 @@ use super::network::spread_at_run_time;
 use super::rounds::{Finding, Kind, Round, key, report};
 use super::{Job, Kernel};
 use crate::kernels::AxisArgs;
-use crate::kernels::arguments::{Plane, source};
+use crate::kernels::arguments::{Plane, source_up_to_end};
 use crate::kernels::divisor::divide;
 use crate::kernels::element::store_raw;
 use crate::kernels::missing::renormalized;
@@ -38,7 +38,7 @@ impl<'k> Column<'k> {
 }
 
 impl<'k> Kernel<'k> {
-    /// The source of a tile's `nth` sample along an axis. Past the last that any output reads, that one repeats.
+    /// The source of a tile's `nth` sample along an axis.
     fn tile_source(
         self,
         axis: Parameter<'k, AxisArgs>,
@@ -46,7 +46,7 @@ impl<'k> Kernel<'k> {
         nth: Val<'k, i32>,
     ) -> Val<'k, i32> {
         let position = self.position(axis, origin, nth) - axis.get(|a| &a.before);
-        source(axis, position.min(axis.get(|a| &a.end) - 1))
+        source_up_to_end(axis, position)
     }
 
     /// The bits of a position's x and y that the threads of a block cover at once.

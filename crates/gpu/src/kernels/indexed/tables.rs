@@ -5,7 +5,7 @@ use faltung_ptx::{Parameter, Val};
 
 use super::Block;
 use crate::kernels::AxisArgs;
-use crate::kernels::arguments::source;
+use crate::kernels::arguments::source_up_to_end;
 use crate::kernels::divisor::{Divisor, divide};
 
 /// How the phases of an axis are shared among blocks.
@@ -30,7 +30,7 @@ fn sample<'k>(
     let (later, tap) = nth.div_rem(step as i32);
     let start = later.mul_add(phases, first_output) * axis.get(|a| &a.stride);
     let position = tap.mul_add(axis.get(|a| &a.dilation), start - axis.get(|a| &a.before));
-    source(axis, position.min(axis.get(|a| &a.end) - 1))
+    source_up_to_end(axis, position)
 }
 
 impl<'k> Block<'k> {

@@ -131,7 +131,7 @@ impl Scheduler<'_> {
 
     fn tiling(self, transformed: Transformed, network: Network, passes: bool) -> Option<Tiling> {
         let Transformed { pass, guard, original, positive, .. } = transformed;
-        let constant = pass.y.reads_cval() || pass.x.reads_cval();
+        let constant = pass.reads_cval();
         let is_signed = pass.input.layout.dtype().range().0 < 0.0 || constant && pass.cval < 0.0;
         let spec = Fft {
             types: pass.types(),

@@ -90,7 +90,7 @@ impl Scheduler<'_> {
             };
             let spec = Indexed {
                 types,
-                constant: pass.y.reads_cval() || pass.x.reads_cval(),
+                constant: pass.reads_cval(),
                 batch: is_staged.then_some(0),
                 across,
                 down,
